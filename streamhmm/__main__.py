@@ -1,0 +1,3 @@
+from streamhmm.cli.main import main
+
+main(prog_name="streamhmm")

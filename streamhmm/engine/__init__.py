@@ -1,0 +1,1 @@
+"""Messages and times in, messages out. No I/O, clock or log."""

@@ -1,0 +1,1 @@
+"""Users' files: configs, tables and recordings."""

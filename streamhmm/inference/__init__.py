@@ -1,0 +1,1 @@
+"""Recursions over log-likelihoods, for whole sequences and for banks of live streams."""

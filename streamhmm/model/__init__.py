@@ -1,0 +1,1 @@
+"""Models, their files, and the decoder of one stream."""

@@ -1,0 +1,1 @@
+"""The daemon's loop, and what it talks to."""

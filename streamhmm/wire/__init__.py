@@ -1,0 +1,1 @@
+"""Topics, payload to reading, and result to payload."""
