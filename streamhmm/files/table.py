@@ -1,0 +1,295 @@
+"""A user's table, read a chunk at a time by column name."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.files import dates
+from streamhmm.files.cells import LINE, read_cells, read_line
+from streamhmm.files.layout import MISSING_WORDS, TIME_NAMES, bare_key, find_layout, name_key
+from streamhmm.files.numbers import doubtful, parse_numbers, proven_mark
+from streamhmm.files.options import TableOptions
+from streamhmm.files.source import OnProgress, rereadable, source_name
+from streamhmm.schema import located
+
+CHUNK_ROWS = 1 << 17
+_SAMPLE_LINES = 200
+_SUMMARY = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|average|mean):?$"
+_CLOCK_ALONE = r"^\d{1,2}:\d\d"
+_COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d(\d{6})?$"
+_EXCEL_DAYS = (36_526, 54_789)  # the years 2000 to 2049
+
+
+@contextmanager
+def open_table(
+    path: Path | str,
+    options: TableOptions | None = None,
+    *,
+    names: Collection[str] = (),
+    symbols: Collection[str] = (),
+    on_progress: OnProgress | None = None,
+) -> Iterator["Table"]:
+    """Open a file, or `-`. The `names` and `symbols` to expect help to find the header."""
+    with rereadable(path) as file:
+        yield Table(file, source_name(path), options or TableOptions(), names, symbols, on_progress)
+
+
+class Table:
+    """Can be read any number of times. What one chunk proves about a spelling holds for all."""
+
+    def __init__(
+        self,
+        file: Path,
+        name: str,
+        options: TableOptions,
+        names: Collection[str],
+        symbols: Collection[str],
+        on_progress: OnProgress | None,
+    ) -> None:
+        self.name, self.options = name, options
+        self._file, self._symbols, self._on_progress = file, symbols, on_progress
+        with self._open() as text:
+            sample = list(islice(iter(lambda: read_line(text), ""), _SAMPLE_LINES))
+            if any("\0" in line for line in sample):
+                raise UnicodeError
+            self._layout = find_layout(sample, options, names, symbols)
+        self.columns = self._layout.columns
+        self._marks: dict[str, str] = {}
+        self._day_first = options.day_first
+        self._first = next(self._scan())
+        self.stream_column = self.column(options.stream) if options.stream else self.find("stream")
+        self.time_columns = self._find_time_columns({name_key(name) for name in names})
+
+    def find(self, name: str) -> str | None:
+        """The column that a name means, whatever its letter case, spaces or unit in brackets."""
+        for key, wanted in ((str, name), (name_key, name_key(name)), (bare_key, name_key(name))):
+            found = [column for column in self.columns if key(column) == wanted]
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.name}: {len(found)} columns could be {quoted(name)}; "
+                    "give them names of their own with --columns"
+                )
+            if found:
+                return found[0]
+        return None
+
+    def column(self, name: str, advice: str = "") -> str:
+        """As `find`, for a column that must be there."""
+        if (found := self.find(name)) is not None:
+            return found
+        if self._layout.named:
+            advice = suggestion(name, self.columns) + advice
+        else:
+            advice = f"it has no header, so name its {len(self.columns)} columns with --columns"
+        raise InputError(f"{self.name}: has no column {quoted(name)}; {advice}")
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether most of the column's first cells are numbers, so that a stray word is an
+        error on its line and does not turn the column into symbols."""
+        cells = self._first.text(name).drop_nulls()
+        numbers = parse_numbers(cells, ".").fill_null(parse_numbers(cells, ","))
+        return 2 * numbers.null_count() < len(cells) or cells.is_empty()
+
+    def chunks(self, rows: int = CHUNK_ROWS) -> Iterator["Chunk"]:
+        """The rows in order, at most `rows` at a time, without the empty ones."""
+        for chunk in self._scan(rows, self._on_progress):
+            self._refuse_notes(chunk)
+            yield chunk
+
+    def decimal_mark(self, name: str, chunk: "Chunk") -> str:
+        """The column's decimal mark, as far as this chunk needs one."""
+        if mark := self.options.decimal or self._marks.get(name):
+            return mark
+        cells = chunk.cells(name)
+        mark = proven_mark(cells)
+        if mark is None and (unsure := doubtful(cells, self._layout.separator)).any():
+            proofs = (proven_mark(later.cells(name)) for later in self._scan())
+            others = {proven_mark(each) for each in chunk.frame.drop(LINE)} - {None}
+            mark = next(filter(None, proofs), others.pop() if len(others) == 1 else None)
+            if mark is None:
+                cause = "may have decimals or thousands; give --decimal point or --decimal comma"
+                chunk.refuse(unsure, name, cause)
+        if mark:
+            self._marks[name] = mark
+        return mark or "."
+
+    def day_first(self, chunk: "Chunk") -> bool:
+        """Whether dates such as 01/02/2026 start with the day; any row of the file may show it."""
+        name = self.time_columns[0]
+        if self._day_first is None and (unsure := dates.order_matters(chunk.cells(name))).any():
+            proofs = (dates.proven_day_first(later.cells(name)) for later in self._scan())
+            self._day_first = next((proof for proof in proofs if proof is not None), None)
+            if self._day_first is None:
+                cause = "may start with the day or the month; give --day-first or --month-first"
+                chunk.refuse(unsure, name, cause)
+        return self._day_first is not False
+
+    def time_format(self) -> str | None:
+        """The user's --date-format, or "epoch" for a column of plain numbers."""
+        name = self.time_columns[0]
+        first = self._first.cells(name).head(1)
+        if self.options.date_format or not self.is_numeric(name):
+            return self.options.date_format
+        if first.str.contains(_COMPACT_DATE).all():
+            return None
+        number = parse_numbers(first, ".").fill_null(parse_numbers(first, ","))
+        cause = "may count seconds or Excel's days; give --date-format epoch or --date-format excel"
+        self._first.refuse(number.is_between(*_EXCEL_DAYS), name, cause)
+        return "epoch"
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        with located(self.name):
+            try:
+                with self._file.open(encoding=self.options.encoding) as text:
+                    yield text
+            except UnicodeError:
+                raise InputError(
+                    f"is not {self.options.encoding.removesuffix('-sig').upper()} text; save it "
+                    "as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
+                ) from None
+
+    def _scan(
+        self, rows: int = CHUNK_ROWS, on_progress: OnProgress | None = None
+    ) -> Iterator["Chunk"]:
+        clock = dates.WallClock(self.options.timezone)
+        size = self._file.stat().st_size
+        with self._open() as text:
+            for frame in read_cells(text, self._layout):
+                yield from (Chunk(self, part, clock) for part in frame.iter_slices(rows))
+                if on_progress:
+                    on_progress(text.buffer.tell() / size)
+
+    def _find_time_columns(self, taken: set[str]) -> tuple[str, ...]:
+        """None, one, or a date and a time of day."""
+        named = [self.options.time] if self.options.time else TIME_NAMES
+        present = {bare_key(column) for column in self.columns} - taken
+        usual = (name for name in named if self.options.time or name in present)
+        if (name := next(usual, None)) is None:
+            return ()
+        time, date = self.column(name), self.find("date")
+        if date and date != time and self._first.cells(time).str.contains(_CLOCK_ALONE).any():
+            return date, time
+        return (time,)
+
+    def _refuse_notes(self, chunk: "Chunk") -> None:
+        """A row of totals or units would pass for a reading wherever its label is not read."""
+        cause = "starts a row that is no reading; remove rows of totals, units and notes"
+        if self.time_columns:
+            name = self.time_columns[0]
+            if self._first.cells(name).str.contains(r"^[-+.\d]").mean() >= 0.5:  # type: ignore[operator]
+                chunk.refuse(chunk.text(name).str.contains(r"^[^-+.\d]"), name, cause)
+        label = chunk.frame.to_series(0)
+        summary = label.str.contains(_SUMMARY)
+        if summary.sum() == 1 and label.filter(summary)[0] not in self._symbols:
+            chunk.refuse(summary, self.columns[0], cause)
+
+
+class Chunk:
+    """Consecutive rows of a table. A cell that cannot be read is an error that names its place."""
+
+    def __init__(self, table: Table, frame: pl.DataFrame, clock: dates.WallClock) -> None:
+        self._table, self.frame, self._clock = table, frame, clock
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def cells(self, name: str) -> pl.Series:
+        """The column as written, null where empty."""
+        return self.frame.to_series(self._table.columns.index(self._table.column(name)))
+
+    def text(self, name: str, symbols: Collection[str] = ()) -> pl.Series:
+        """The same, also null for a word that means "missing" and is not among `symbols`."""
+        cells = self.cells(name)
+        missing = MISSING_WORDS - {symbol.casefold() for symbol in symbols}
+        short = cells.filter(cells.str.len_bytes() <= max(map(len, MISSING_WORDS))).unique()
+        found = short.filter(short.str.to_lowercase().is_in(missing))
+        return cells.set(cells.is_in(found.to_list()), None) if len(found) else cells
+
+    def numbers(
+        self, name: str, read_word: Callable[[str], float] | None = None
+    ) -> NDArray[np.float64]:
+        """Finite numbers, NaN where missing. `read_word` gets the cells that are neither."""
+        numbers = parse_numbers(self.cells(name), self._table.decimal_mark(name, self))
+        values = numbers.to_numpy(writable=True)
+        if numbers.null_count():
+            words = self.text(name).set(numbers.is_not_null(), None)
+            # A word with digits in it is a number gone wrong, whatever `read_word` would make of it.
+            wrong = words.str.contains(r"\d") if read_word else words.is_not_null()
+            self.refuse(wrong, name, "is not a number")
+            if read_word and words.count():
+                values = np.where(numbers.is_null(), self.translate(words, name, read_word), values)
+        self.refuse(numbers.is_infinite(), name, "is not a finite number")
+        return values
+
+    def translate(
+        self, cells: pl.Series, name: str, read: Callable[[str], float]
+    ) -> NDArray[np.float64]:
+        """`read` of each cell, called once for each spelling; NaN for null."""
+        meanings = {}
+        for word in cells.drop_nulls().unique(maintain_order=True):
+            try:
+                meanings[word] = read(word)
+            except InputError as error:
+                raise self.error((cells == word).arg_true()[0], name, str(error)) from None
+        return cells.replace_strict(meanings, default=None, return_dtype=pl.Float64).to_numpy()
+
+    def streams(self) -> pl.Series | None:
+        """Each row's stream, if the table has streams."""
+        if (name := self._table.stream_column) is None:
+            return None
+        self.refuse(self.cells(name).is_null(), name, "names no stream")
+        return self.cells(name)
+
+    def time_text(self) -> pl.Series | None:
+        """Each row's time as written, if the table has times."""
+        if not self._table.time_columns:
+            return None
+        first, *clock = map(self.cells, self._table.time_columns)
+        return first + " " + clock[0] if clock else first
+
+    def times(self) -> NDArray[np.float64]:
+        """Epoch seconds. Ask once for each chunk, in order: a repeated hour is told by order."""
+        table, text = self._table, self.time_text()
+        if text is None:
+            raise InputError(f"{table.name}: has no column of times; name it with --time")
+        name, spelling = table.time_columns[0], table.time_format()
+        if spelling == "epoch":
+            seconds, wall = dates.epoch_seconds(self.numbers(name)), np.zeros(len(self), np.bool_)
+        elif spelling == "excel":
+            seconds, wall = (
+                dates.excel_wall_seconds(self.numbers(name)),
+                np.ones(len(self), np.bool_),
+            )
+        else:
+            day_first = bool(spelling) or table.day_first(self)
+            seconds, wall = dates.parse_dates(text, spelling, day_first)
+        if (bad := np.flatnonzero(np.isnan(seconds))).size:
+            cause = f"{_shown(text[int(bad[0])])} is not a time; --date-format can give its pattern"
+            raise self.error(int(bad[0]), name, cause)
+        if wall.any():
+            streams = self.streams()
+            streams = None if streams is None else streams.filter(wall)
+            seconds[wall] = self._clock.to_epoch(seconds[wall], streams)
+        return seconds
+
+    def refuse(self, wrong: pl.Series, name: str, cause: str) -> None:
+        """Raise for the first cell of a column that is `wrong`, if any is."""
+        if wrong.any():
+            row = wrong.arg_true()[0]
+            raise self.error(row, name, f"{_shown(self.cells(name)[row])} {cause}")
+
+    def error(self, row: int, name: str, cause: str) -> InputError:
+        place = f"line {self.frame[LINE][row]}, column {quoted(self._table.column(name))}"
+        return InputError(f"{self._table.name}: {place}: {cause}")
+
+
+def _shown(cell: str | None) -> str:
+    return "an empty cell" if cell is None else quoted(cell)
