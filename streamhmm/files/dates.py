@@ -42,7 +42,8 @@ def _leading_numbers(cells: pl.Series) -> list[pl.Series]:
 def epoch_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """Seconds from epoch numbers whose size tells their unit; NaN where one is too large."""
     fits = [np.abs(numbers) < float(EPOCH_LIMIT * unit) for unit in EPOCH_UNITS]
-    return numbers / np.select(fits, EPOCH_UNITS, np.nan)
+    seconds: NDArray[np.float64] = numbers / np.select(fits, EPOCH_UNITS, np.nan)
+    return seconds
 
 
 def excel_wall_seconds(days: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -63,9 +63,9 @@ def find_layout(
         raise InputError("has no rows of data")
 
     filled = max(len(row.cells) for row in body)
-    row_names = top is not None and _has_row_names(top, body, lines, separator)
-    if top and len(top.cells) == 1 < filled and not row_names and not header.matches(top):
+    if top and len(top.cells) == 1 < filled and not header.matches(top):
         top = None  # a title, over a table without a header
+    row_names = top is not None and _has_row_names(top, body, lines, separator)
     if options.columns:
         given = list(options.columns)
         if len(given) > (found := max(row.width for row in body) - row_names):
@@ -152,12 +152,11 @@ class _Header:
     def matches(self, row: _Row) -> int:
         """How many of a row's cells are names that a header would hold."""
         known = self._names
+        timed = any(bare_key(cell) in TIME_NAMES for cell in row.cells)
         if not any(map(self._is_value, row.cells)):
             known = known | {*TIME_NAMES, "stream"}
-        elif any(map(_NUMBER_OR_DATE.fullmatch, row.cells)):
-            # Data may hold a name too, as in "10:00,power,5"; a header holds it beside a time's.
-            if not any(bare_key(cell) in TIME_NAMES for cell in row.cells):
-                return 0
+        elif any(map(_NUMBER_OR_DATE.fullmatch, row.cells)) and not timed:
+            return 0  # data may hold a name too, as in "10:00,power,5"
         return sum(name_key(cell) in known or bare_key(cell) in known for cell in row.cells)
 
     def _is_value(self, cell: str) -> bool:

@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -26,7 +27,7 @@ class _Line(msgspec.Struct, gc=False):
     payload: msgspec.Raw
     retain: bool | int = False
     payloadlen: int = 0
-    encoding: str | None = None  # "base64" for a payload that is not UTF-8
+    encoding: Literal["base64"] | None = None  # for a payload that is not UTF-8
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -48,7 +49,7 @@ def read_recording(
         size = Path(path).stat().st_size if str(path) != "-" and stream.seekable() else 0
         for number, raw in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
             if len(raw) == MAX_LINE_BYTES:
-                raise InputError(f"{name}, line {number}: is over {MAX_LINE_BYTES >> 20} MiB long")
+                raise InputError(f"{name}: line {number}: is over {MAX_LINE_BYTES >> 20} MiB long")
             if on_progress and size and number % _LINES_BETWEEN_REPORTS == 0:
                 on_progress(stream.tell() / size)
             if not (text := raw.removeprefix(BOM_UTF8).strip()):
@@ -59,10 +60,10 @@ def read_recording(
                 message = Incoming(line.topic, _payload(line), bool(line.retain))
             except (ValueError, RecursionError) as error:
                 if number > 1 and not raw.endswith(b"\n") and "truncated" in str(error):
-                    warnings.warn(f"{name}, line {number}: is cut off, and left out", stacklevel=2)
+                    warnings.warn(f"{name}: line {number}: is cut off, and left out", stacklevel=2)
                     return
                 raise InputError(
-                    f"{name}, line {number}: {error}; a recording is UTF-8 text with one "
+                    f"{name}: line {number}: {error}; a recording is UTF-8 text with one "
                     '{"tst", "topic", "payload"} object on each line'
                 ) from None
             yield seconds, message

@@ -1,5 +1,6 @@
 """A user's table, read a chunk at a time by column name."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -21,7 +22,7 @@ from streamhmm.schema import located
 
 CHUNK_ROWS = 1 << 17
 _SAMPLE_LINES = 200
-_SUMMARY = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|average|mean):?$"
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _CLOCK_ALONE = r"^\d{1,2}:\d\d"
 _COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d(\d{6})?$"
 _EXCEL_DAYS = (36_526, 54_789)  # the years 2000 to 2049
@@ -116,6 +117,8 @@ class Table:
             if mark is None:
                 cause = "may have decimals or thousands; give --decimal point or --decimal comma"
                 chunk.refuse(unsure, name, cause)
+        if mark is None and cells.str.contains(".", literal=True).any():
+            mark = "."
         if mark:
             self._marks[name] = mark
         return mark or "."
@@ -184,12 +187,12 @@ class Table:
         cause = "starts a row that is no reading; remove rows of totals, units and notes"
         if self.time_columns:
             name = self.time_columns[0]
-            if self._first.cells(name).str.contains(r"^[-+.\d]").mean() >= 0.5:  # type: ignore[operator]
+            if 2 * self._first.cells(name).str.contains(r"^[-+.\d]").sum() >= len(self._first):
                 chunk.refuse(chunk.text(name).str.contains(r"^[^-+.\d]"), name, cause)
-        label = chunk.frame.to_series(0)
-        summary = label.str.contains(_SUMMARY)
-        if summary.sum() == 1 and label.filter(summary)[0] not in self._symbols:
-            chunk.refuse(summary, self.columns[0], cause)
+        labels = chunk.frame.to_series(0)
+        last = labels[-1] or ""
+        if _SUMMARY.fullmatch(last) and last not in self._symbols and (labels == last).sum() == 1:
+            raise chunk.error(len(chunk) - 1, self.columns[0], f"{quoted(last)} {cause}")
 
 
 class Chunk:
@@ -221,7 +224,7 @@ class Chunk:
         values = numbers.to_numpy(writable=True)
         if numbers.null_count():
             words = self.text(name).set(numbers.is_not_null(), None)
-            # A word with digits in it is a number gone wrong, whatever `read_word` would make of it.
+            # A word with digits is a number gone wrong, whatever `read_word` would make of it.
             wrong = words.str.contains(r"\d") if read_word else words.is_not_null()
             self.refuse(wrong, name, "is not a number")
             if read_word and words.count():
