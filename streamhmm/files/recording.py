@@ -90,7 +90,7 @@ def _payload(line: _Line) -> bytes:
         return b64decode(_decode_text(raw), validate=True)
     try:
         text = _decode_text(raw).encode()
-    except UnicodeDecodeError:
+    except ValueError:
         # mosquitto_sub copies a binary payload's bytes into the string as they are.
         escaped: str = json.loads(raw.decode(errors="surrogateescape"))
         return escaped.encode(errors="surrogateescape")
