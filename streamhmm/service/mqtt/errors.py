@@ -1,0 +1,31 @@
+"""The one exception that a connection raises."""
+
+import ssl
+
+
+class LinkError(Exception):
+    """A connection could not be made, or is lost.
+
+    `refused`: a login, certificate or subscription was rejected, so trying again will not help
+    until someone changes a setting. `taken_over`: another client connected with our client id.
+    """
+
+    def __init__(self, cause: str, *, refused: bool = False, taken_over: bool = False) -> None:
+        super().__init__(cause)
+        self.refused = refused
+        self.taken_over = taken_over
+
+
+def from_socket_error(error: OSError) -> LinkError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = f"the broker's certificate is not trusted: {error.verify_message.rstrip('.')}"
+        return LinkError(f"{cause}; check the host in url, and ca_file", refused=True)
+    if isinstance(error, ssl.SSLError):
+        reason = (getattr(error, "reason", None) or str(error)).lower().replace("_", " ")
+        if "alert" in reason:
+            cause = f"the broker refused TLS ({reason}); check cert_file and key_file"
+            return LinkError(cause, refused=True)
+        return LinkError(f"TLS failed ({reason}); check that the port in url speaks TLS")
+    if isinstance(error, TimeoutError):
+        return LinkError("the broker did not answer in time")
+    return LinkError(error.strerror or str(error))

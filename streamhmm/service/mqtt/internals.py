@@ -1,0 +1,90 @@
+"""The only file that touches the private parts of aiomqtt and paho.
+
+Their own socket handling costs several system calls and a dozen objects for each message, and
+cannot hold back an acknowledgement. So they dial, subscribe, pack and decode, while `Channel`
+moves the bytes.
+"""
+
+import socket
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, cast
+
+import aiomqtt
+from paho.mqtt import _packet
+from paho.mqtt.client import PUBACK, PUBLISH
+from paho.mqtt.enums import MQTTErrorCode
+
+Connack = _packet.ConnackPacket
+decode_connack = _packet.decode_connack
+decode_disconnect = _packet.decode_disconnect
+decode_puback = _packet.decode_puback
+# Without the wrapper that turns these errors into one, which would be a call for each message.
+decode_publish = cast(Any, _packet.decode_publish).__wrapped__
+DECODE_ERRORS = _packet.DECODE_ERRORS
+
+_REMEMBERED_HEADS = 1 << 14
+
+
+class Client(aiomqtt.Client):
+    """Hands each control packet that it would have written to `send`."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.send: Callable[[bytes], None] = lambda packet: None
+        paho = self._paho = cast(Any, self._client)
+        paho.connect_timeout = self.timeout
+        paho.on_socket_open = paho.on_socket_close = None
+        paho.on_socket_register_write = paho.on_socket_unregister_write = None
+        paho.disable_logger()
+        paho._packet_queue = self._divert
+        self.next_packet_id: Callable[[], int] = paho._mid_generate
+        self.pack_puback = cache(self._pack_puback)
+        self.pack_head = lru_cache(_REMEMBERED_HEADS)(self._pack_head)
+
+    def dial(self) -> tuple[Any, socket.socket, bytes]:
+        """Blocks. Gives the stream to talk on, the TCP socket under it, and our CONNECT."""
+        packets: list[bytes] = []
+        self.send = packets.append
+        self._client_connect()
+        stream = self._paho.socket()
+        return stream, getattr(stream, "_socket", stream), packets[0]
+
+    def release(self) -> None:
+        """Close the socket, and free the caches without waiting for the garbage collector."""
+        self._paho._sock_close()
+        self.pack_puback.cache_clear()
+        self.pack_head.cache_clear()
+
+    def handle(self, header: int, body: bytes) -> None:
+        """Pass on the answer that `subscribe` or `unsubscribe` is waiting for."""
+        self._paho._in_packet.update(command=header, packet=body, remaining_length=len(body))
+        self._paho._packet_handle()
+
+    def ping(self) -> None:
+        self._paho._send_pingreq()
+
+    def disconnect(self) -> None:
+        self._paho.disconnect()
+
+    def pack_publish(
+        self, topic: str, payload: bytes, qos: int, retain: bool, packet_id: int
+    ) -> bytes:
+        encoded = topic.encode()
+        self._paho._raise_for_invalid_topic(encoded)
+        return bytes(self._paho._send_publish(packet_id, encoded, payload, qos, retain))
+
+    def _pack_head(self, topic: str, size: int, retain: bool) -> bytes:
+        """All of a QoS 0 PUBLISH that comes before a payload of this size."""
+        packet = self.pack_publish(topic, bytes(size), 0, retain, 0)
+        return packet[: len(packet) - size]
+
+    def _pack_puback(self, packet_id: int) -> bytes:
+        return bytes(self._paho._send_puback(packet_id)) if packet_id else b""
+
+    def _divert(self, command: int, packet: bytes, *_: object) -> object:
+        # paho's senders return whatever its queue returns, which makes packers of these two.
+        if command is PUBLISH or command is PUBACK:
+            return packet
+        self.send(bytes(packet))
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
