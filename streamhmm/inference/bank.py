@@ -1,0 +1,311 @@
+"""Live streams of one model: their filters, and their undecided stretches of trellis."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamhmm.inference.dynamics import Dynamics
+from streamhmm.kernels import streams as layout
+from streamhmm.kernels.chain import ONE_MATRIX, Chain
+from streamhmm.kernels.compiler import Floats, Indices, Pointers, bound
+from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
+from streamhmm.kernels.lanes import aligned_zeros
+from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
+from streamhmm.kernels.viterbi import merged_rows, trace
+
+Reason = Literal["merged", "ended", "forced", "provisional"]
+
+NO_TIMES: Floats = np.empty(0)
+NO_TABLE: Floats = np.empty((0, 4))
+
+
+class Piece(NamedTuple):
+    """Steps `start`..`end` of a path."""
+
+    start: int
+    reason: Reason
+    states: Indices
+    times: Floats  # empty where steps were given none
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.states)
+
+
+class Settled(NamedTuple):
+    """A piece that could not wait: its window filled, or its episode broke off."""
+
+    slot: int
+    row: int  # it came before this row of the batch
+    piece: Piece
+
+
+class Steps(NamedTuple):
+    """What a batch gave, with an entry for each of its rows."""
+
+    probabilities: Floats  # (rows, states) filtered
+    hidden: Floats  # the same, over hidden states
+    evidence: Floats  # over hidden states, with impossible rows blank
+    step: Indices  # 0 where an episode starts
+    log_likelihood: Floats
+    surprise: Floats
+    impossible: np.ndarray[tuple[int], np.dtype[np.bool_]]
+    settled: list[Settled]
+
+
+class Trellis(msgspec.Struct, array_like=True, gc=False):
+    """One stream, to be stored. Arrays are little-endian."""
+
+    next_step: int
+    time: float
+    filter: bytes  # float64 (4, padded states)
+    pointers: bytes  # uint16 (undecided steps, states)
+    times: bytes  # float64 (undecided steps,)
+
+
+class Bank:
+    """Each stream has a slot. However steps are split into batches, they get the same values."""
+
+    def __init__(self, dynamics: Dynamics, max_window: int) -> None:
+        self.dynamics = dynamics
+        self._max_window = min(max_window, 1 << 60)
+        self._states = len(dynamics.initial)
+        self._streams = Streams(
+            filters=aligned_zeros(0, *dynamics.opening.shape),
+            windows=np.zeros((0, 5), np.intp),
+            pointers=np.empty((0, self._states), np.uint16),
+            times=np.empty(0),
+            used=np.zeros(1, np.intp),
+        )
+        self._roots = np.zeros((0, self._states), np.uint16)
+        self._latest = np.zeros(0)
+        self._free: list[int] = []
+        self._keeps_times = dynamics.timed
+        self._advance = bound(
+            layout.advance,
+            *(dynamics.chain, self._streams, 0, ONE_MATRIX, NO_TIMES, NO_TABLE, ONE_MATRIX),
+            *(0, NO_TABLE, NO_TABLE),
+        )
+
+    def open(self, initial: Floats | None = None) -> int:
+        """The slot of a new stream. `initial` replaces the model's, over hidden states."""
+        if not self._free:
+            self._add_slots()
+        slot = self._free.pop()
+        self._reset(
+            slot, self.dynamics.opening if initial is None else self.dynamics.filter_from(initial)
+        )
+        return slot
+
+    def close(self, slot: int) -> None:
+        self._streams.windows[slot] = 0
+        self._free.append(slot)
+
+    def advance(self, slots: Indices, evidence: Floats, times: Floats | None = None) -> Steps:
+        """Give each row of `evidence`, (rows, states), to the stream in its slot, in order."""
+        evidence = np.require(self.dynamics.hide(evidence), np.float64, ["C", "W"])
+        slots = np.require(slots, np.intp, ["C", "W"])
+        times = NO_TIMES if times is None else np.require(times, np.float64, ["C", "W"])
+        self._keeps_times |= len(times) > 0
+        hidden, scores = np.empty_like(evidence), np.empty((len(evidence), 4))
+        settled = self.run(slots, evidence, times, hidden, scores)
+        return Steps(
+            probabilities=self.dynamics.show(hidden),
+            hidden=hidden,
+            evidence=evidence,
+            step=scores[:, STEP].astype(np.intp),
+            log_likelihood=scores[:, LOG_LIKELIHOOD],
+            surprise=scores[:, SURPRISE],
+            impossible=scores[:, IMPOSSIBLE] > 0,
+            settled=settled,
+        )
+
+    def run(
+        self, slots: Indices, evidence: Floats, times: Floats, filtered: Floats, scores: Floats
+    ) -> list[Settled]:
+        """`advance` over hidden states, into the caller's contiguous arrays, with no checks."""
+        if not self.dynamics.timed:
+            return self._run(
+                self.dynamics.chain, ONE_MATRIX, slots, evidence, times, filtered, scores
+            )
+        previous = np.empty_like(times)
+        layout.swap_times(self._latest, slots, times, previous)
+        settled = []
+        for start in range(0, len(evidence), self.dynamics.rows_at_once):
+            rows = slice(start, start + self.dynamics.rows_at_once)
+            chain, matrix_of = self.dynamics.moves(previous[rows], times[rows])
+            arrays = slots[rows], evidence[rows], times[rows], filtered[rows], scores[rows]
+            for each in self._run(chain, matrix_of, *arrays):
+                settled.append(each._replace(row=start + each.row))
+        return settled
+
+    def _run(
+        self,
+        chain: Chain,
+        matrix_of: Indices,
+        slots: Indices,
+        evidence: Floats,
+        times: Floats,
+        filtered: Floats,
+        scores: Floats,
+    ) -> list[Settled]:
+        settled: list[Settled] = []
+        row = 0
+        while True:
+            row, why = self._advance(
+                chain,
+                self._streams,
+                self._max_window,
+                slots,
+                times,
+                evidence,
+                matrix_of,
+                row,
+                filtered,
+                scores,
+            )
+            if why == layout.DONE:
+                return settled
+            slot = int(slots[row - 1 if why == layout.WINDOW_FULL else row])
+            if why == layout.NEEDS_ROOM:
+                self.compact(spare=self.undecided(slot) + len(evidence) - row)
+            elif why == layout.WINDOW_FULL:
+                settled += [Settled(slot, row, piece) for piece in self.relieve(slot)]
+            else:
+                settled.append(Settled(slot, row, self.end(slot)))
+                self._reset(slot, self.dynamics.reopening(evidence[row]))
+
+    def next_step(self, slot: int) -> int:
+        return int(self._streams.windows[slot, NEXT_STEP])
+
+    def undecided(self, slot: int) -> int:
+        return int(self._streams.windows[slot, LENGTH])
+
+    def log_likelihood(self, slot: int) -> float:
+        numbers = self._streams.filters[slot, 2]
+        return float(numbers[OFFSET] + numbers[LEVEL])
+
+    def filtered(self, slot: int) -> Floats:
+        """Over hidden states."""
+        mantissas, exponents = self._streams.filters[slot, :2, : self._states]
+        weights: Floats = mantissas * np.exp2(exponents - exponents.max())
+        return weights / float(weights.sum())
+
+    def traceback(self, slot: int) -> Piece:
+        """Take the steps that every surviving path agrees on. There may be none."""
+        window = self._streams.windows[slot]
+        pointers, scores = self._trellis(slot)
+        agreed = merged_rows(pointers, scores, self._roots[slot], window[CHECKED])
+        piece = self._take(slot, agreed, "merged")
+        window[CHECKED] = len(pointers) - agreed
+        return piece
+
+    def relieve(self, slot: int) -> list[Piece]:
+        """Take what has merged and, while the window is still full, its older half."""
+        merged = self.traceback(slot)
+        pieces = [merged] if len(merged.states) else []
+        while self.undecided(slot) >= self._max_window:
+            pieces.append(self._take(slot, max(1, self.undecided(slot) // 2), "forced"))
+            self._streams.windows[slot, CHECKED] = 0
+        return pieces
+
+    def end(self, slot: int) -> Piece:
+        """Take the rest of the best path. The slot's next step starts a new episode."""
+        piece = self._take(slot, self.undecided(slot), "ended")
+        self._reset(slot, self.dynamics.opening)
+        return piece
+
+    def provisional(self, slot: int) -> Piece:
+        """Today's best path through the undecided steps."""
+        return self._best(slot, self.undecided(slot), "provisional")
+
+    def _trellis(self, slot: int) -> tuple[Pointers, Floats]:
+        base, _, length, _, _ = self._streams.windows[slot].tolist()
+        scores = self._streams.filters[slot, BEST, : self._states]
+        return self._streams.pointers[base : base + length], scores
+
+    def _best(self, slot: int, count: int, reason: Reason) -> Piece:
+        base, _, length, _, next_step = self._streams.windows[slot].tolist()
+        path = np.empty(length if count else 0, np.intp)
+        if count:
+            trace(*self._trellis(slot), path)
+        # A short piece must not keep a long window's path alive.
+        states = self.dynamics.show_path(
+            path[:count] if 2 * count > length else path[:count].copy()
+        )
+        times = self._streams.times[base : base + count].copy() if self._keeps_times else NO_TIMES
+        return Piece(next_step - length, reason, states, times)
+
+    def _take(self, slot: int, count: int, reason: Reason) -> Piece:
+        piece = self._best(slot, count, reason)
+        if count:
+            base, _, length, _, _ = self._streams.windows[slot].tolist()
+            layout.move_rows(self._streams, base + count, self._streams, base, length - count)
+            self._streams.windows[slot, LENGTH] = length - count
+        return piece
+
+    def _reset(self, slot: int, filter: Floats) -> None:
+        self._streams.filters[slot] = filter
+        self._streams.windows[slot, LENGTH:] = 0
+
+    def _add_slots(self) -> None:
+        have = len(self._latest)
+        more = max(1, have // 2)
+        filters = aligned_zeros(have + more, *self.dynamics.opening.shape)
+        filters[:have] = self._streams.filters
+        windows = np.pad(self._streams.windows, ((0, more), (0, 0)))
+        self._streams = self._streams._replace(filters=filters, windows=windows)
+        self._roots = np.pad(self._roots, ((0, more), (0, 0)))
+        self._latest = np.pad(self._latest, (0, more))
+        self._free += range(have + more - 1, have - 1, -1)
+
+    def compact(self, spare: int = 0) -> None:
+        """Give back the rows that no window needs, and leave room for one of `spare` steps."""
+        old = self._streams
+        lengths = old.windows[:, LENGTH]
+        capacities = np.minimum(old.windows[:, CAPACITY], 2 * lengths + 32)
+        bases = np.cumsum(capacities) - capacities
+        used = int(capacities.sum())
+        rows = 2 * (used + spare) + 16
+        pointers, times = np.empty((rows, self._states), np.uint16), np.zeros(rows)
+        new = self._streams = old._replace(pointers=pointers, times=times)
+        layout.repack(old, new, bases)
+        new.windows[:, BASE], new.windows[:, CAPACITY], new.used[0] = bases, capacities, used
+
+    def snapshot(self, slot: int) -> Trellis:
+        base, _, length, _, next_step = self._streams.windows[slot].tolist()
+        return Trellis(
+            next_step,
+            float(self._latest[slot]),
+            self._streams.filters[slot].tobytes(),
+            self._streams.pointers[base : base + length].tobytes(),
+            self._streams.times[base : base + length].tobytes(),
+        )
+
+    def restore(self, trellis: Trellis) -> int:
+        """The slot of a stream that goes on from a snapshot under the same dynamics."""
+        slot, length = self.open(), len(trellis.times) // 8
+        if self._streams.used[0] + length > len(self._streams.times):
+            self.compact(spare=length)
+        streams, base = self._streams, int(self._streams.used[0])
+        streams.used[0] += length
+        streams.windows[slot] = base, length, length, 0, trellis.next_step
+        streams.filters[slot].flat[:] = np.frombuffer(trellis.filter, "<f8")
+        streams.pointers[base : base + length].flat[:] = np.frombuffer(trellis.pointers, "<u2")
+        streams.times[base : base + length] = np.frombuffer(trellis.times, "<f8")
+        self._latest[slot], self._keeps_times = trellis.time, True
+        return slot
+
+    def adopt(self, trellis: Trellis, order: Indices) -> int:
+        """The same under other dynamics, where our hidden state i was state `order[i]`."""
+        slot = self.restore(trellis)
+        old = self._streams.filters[slot].copy()
+        mantissas, exponents = old[0, order], old[1, order] - old[1, order].max()
+        filter = self.dynamics.filter_from(mantissas / (mantissas @ np.exp2(exponents)), exponents)
+        filter[2, OFFSET] = old[2, OFFSET] + old[2, LEVEL]
+        filter[BEST, : self._states] = old[BEST, order]
+        self._streams.filters[slot] = filter
+        pointers, _ = self._trellis(slot)
+        pointers[:] = np.argsort(order)[pointers[:, order]]
+        return slot

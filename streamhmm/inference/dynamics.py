@@ -1,0 +1,114 @@
+"""How a model's hidden state moves, in the form that the kernels take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamhmm.kernels.chain import ONE_MATRIX, Chain, pack, padded
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.kernels.lanes import aligned_zeros
+from streamhmm.kernels.streams import BEST
+
+# From each step's previous time and time, to some matrices and the one that each step takes.
+ByTime = Callable[[Floats, Floats], tuple[Floats, Indices]]
+
+_CELLS_AT_ONCE = 1 << 15  # keeps a stretch's evidence in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """The recursions run on hidden states. Users see shown states, each one or more hidden ones."""
+
+    initial: Floats  # over hidden states
+    transitions: Floats | ByTime
+    shown: Indices | None = None  # ascending; None where the two are the same
+
+    @cached_property
+    def timed(self) -> bool:
+        return callable(self.transitions)
+
+    @cached_property
+    def rows_at_once(self) -> int:
+        states = len(self.initial)
+        return max(16, _CELLS_AT_ONCE // states ** (2 if self.timed else 1))
+
+    @cached_property
+    def chain(self) -> Chain:
+        """For a timed model, a stand-in of the right size."""
+        if callable(self.transitions):
+            return pack(np.eye(len(self.initial))[None], constant=False)
+        return pack(self.transitions[None], constant=True)
+
+    @cached_property
+    def reverse(self) -> Chain:
+        if callable(self.transitions):
+            return self.chain
+        return pack(self.transitions.T[None], constant=True)
+
+    def moves(
+        self, previous: Floats, times: Floats, reverse: bool = False
+    ) -> tuple[Chain, Indices]:
+        """The chain for some steps, and the matrix that each takes."""
+        if not callable(self.transitions):
+            return self.reverse if reverse else self.chain, ONE_MATRIX
+        matrices, matrix_of = self.transitions(previous, times)
+        return pack(matrices.transpose(0, 2, 1) if reverse else matrices, constant=False), matrix_of
+
+    @cached_property
+    def opening(self) -> Floats:
+        """The filter of a stream before its first step."""
+        return self.filter_from(self.initial)
+
+    @cached_property
+    def ignorance(self) -> Floats:
+        return self.filter_from(np.full_like(self.initial, 1 / len(self.initial)))
+
+    def reopening(self, evidence: Floats) -> Floats:
+        """The same after a run of impossible readings: from anywhere, if the last one needs it."""
+        return self.opening if np.isfinite(evidence[self.initial > 0]).any() else self.ignorance
+
+    def filter_from(self, weights: Floats, exponents: Floats | float = 0.0) -> Floats:
+        """A filter that believes `weights * 2 ** exponents`, which sum to 1."""
+        states = len(weights)
+        filter = aligned_zeros(4, padded(states))
+        fraction, whole = np.frexp(weights)
+        exponent = np.where(weights > 0, whole - 1 + exponents, -np.inf)
+        if self.chain.mixing:
+            filter[0, :states] = 2 * fraction * np.exp2(exponent)
+        else:
+            filter[0, :states], filter[1, :states], filter[1, states:] = (
+                2 * fraction,
+                exponent,
+                -np.inf,
+            )
+        filter[BEST] = -np.inf
+        np.log(weights, out=filter[BEST, :states], where=weights > 0)
+        return filter
+
+    def hide(self, evidence: Floats) -> Floats:
+        return evidence if self.shown is None else evidence.take(self.shown, axis=1)
+
+    def show(self, probabilities: Floats) -> Floats:
+        if self.shown is None:
+            return probabilities
+        firsts = np.flatnonzero(np.diff(self.shown, prepend=-1))
+        return np.add.reduceat(probabilities, firsts, axis=-1)
+
+    def show_path(self, path: Indices) -> Indices:
+        return path if self.shown is None else self.shown[path]
+
+    def forecast(self, filtered: Floats, steps: int) -> Floats:
+        """Shown probabilities `steps` after hidden ones, for a model that is not timed."""
+        if steps not in self._ahead:
+            self._ahead[steps] = self.show(
+                np.linalg.matrix_power(np.asarray(self.transitions), steps)
+            )
+        # Not BLAS, whose rounding depends on how many rows there are.
+        forecast: Floats = np.einsum("...i,ij->...j", filtered, self._ahead[steps])
+        return forecast
+
+    @cached_property
+    def _ahead(self) -> dict[int, Floats]:
+        return {}

@@ -1,0 +1,149 @@
+"""Likelihood, filtering, smoothing and Viterbi over one whole sequence."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Bank
+from streamhmm.inference.dynamics import Dynamics
+from streamhmm.kernels import forward as recursions
+from streamhmm.kernels import viterbi as trellis
+from streamhmm.kernels.chain import ONE_MATRIX, Chain, unpack
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.kernels.streams import BEST
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence:
+    dynamics: Dynamics
+    steps: int
+    evidence: Callable[
+        [int, int], Floats
+    ]  # contiguous (stop - start, hidden states) log-likelihoods
+    times: Floats | None = None  # for timed dynamics
+    opening: Floats | None = None  # the filter before step 0, where it is not the model's
+
+    def new_filter(self) -> Floats:
+        return (self.dynamics.opening if self.opening is None else self.opening).copy()
+
+    def stretches(self) -> list[tuple[int, int]]:
+        return list(pairwise([*range(0, self.steps, self.dynamics.rows_at_once), self.steps]))
+
+    def moves(self, start: int, stop: int, reverse: bool = False) -> tuple[Chain, Indices]:
+        """Into each of these steps or, in reverse, out of each."""
+        if self.times is None:
+            return self.dynamics.reverse if reverse else self.dynamics.chain, ONE_MATRIX
+        rows = np.arange(start, stop) + reverse
+        previous, times = self.times.take([rows - 1, rows], mode="clip")
+        return self.dynamics.moves(previous, times, reverse)
+
+
+class Path(NamedTuple):
+    states: Indices
+    log_probability: float
+
+
+class Expectations(NamedTuple):
+    """Over hidden states. An impossible sequence has log-likelihood -inf, and nothing else."""
+
+    log_likelihood: float
+    smoothed: Floats
+    transitions: Floats  # (from, to) expected counts; zeros unless they were asked for
+
+
+def log_likelihood(sequence: Sequence) -> float:
+    return _forward(sequence, NO_TABLE, NO_TABLE)
+
+
+def filtered(sequence: Sequence) -> Floats:
+    probabilities = np.empty((sequence.steps, len(sequence.dynamics.initial)))
+    if _forward(sequence, probabilities, NO_TABLE) == -math.inf:
+        return np.concatenate([filtered(episode) for episode in _episodes(sequence)])
+    return sequence.dynamics.show(probabilities)
+
+
+def smoothed(sequence: Sequence) -> Floats:
+    expected = expectations(sequence, count=False)
+    if expected.log_likelihood == -math.inf:
+        return np.concatenate([smoothed(episode) for episode in _episodes(sequence)])
+    return sequence.dynamics.show(expected.smoothed)
+
+
+def expectations(sequence: Sequence, count: bool = True) -> Expectations:
+    """The forward-backward algorithm. Only dynamics that are not timed can `count`."""
+    dynamics, states = sequence.dynamics, len(sequence.dynamics.initial)
+    posterior, exponents = np.empty((sequence.steps, states)), np.empty((sequence.steps, states))
+    counts = np.zeros(dynamics.reverse.weights.shape[2] if count else 0)
+    total = _forward(sequence, posterior, exponents)
+    future = dynamics.ignorance.copy()
+    for start, stop in reversed(sequence.stretches() if total > -math.inf else []):
+        reverse, matrix_of = sequence.moves(start, stop, reverse=True)
+        rows, closing = slice(start, stop), sequence.steps - 1 - start
+        past = posterior[rows].copy(), exponents[rows]
+        evidence = sequence.evidence(start, stop)
+        recursions.backward(
+            reverse, future, evidence, matrix_of, closing, *past, posterior[rows], counts
+        )
+    transitions = unpack(dynamics.reverse, counts).T if count else np.zeros((0, 0))
+    return Expectations(total, posterior, transitions)
+
+
+def viterbi(sequence: Sequence) -> Path:
+    states = len(sequence.dynamics.initial)
+    scores, removed = sequence.new_filter()[BEST], 0.0
+    pointers = np.empty((sequence.steps, states), np.uint16)
+    for start, stop in sequence.stretches():
+        chain, matrix_of = sequence.moves(start, stop)
+        evidence = sequence.evidence(start, stop)
+        removed += trellis.viterbi(
+            chain, scores, evidence, matrix_of, 0, stop - start, -start, pointers, start
+        )
+        if removed == -math.inf:
+            return Path(
+                np.concatenate([viterbi(part).states for part in _episodes(sequence)]), removed
+            )
+    path = np.empty(sequence.steps, np.intp)
+    trellis.trace(pointers, scores[:states], path)
+    log_probability = removed + float(scores.max()) if sequence.steps else 0.0
+    return Path(sequence.dynamics.show_path(path), log_probability)
+
+
+def _forward(sequence: Sequence, probabilities: Floats, exponents: Floats) -> float:
+    filter = sequence.new_filter()
+    for start, stop in sequence.stretches():
+        chain, matrix_of = sequence.moves(start, stop)
+        evidence, rows = sequence.evidence(start, stop), stop - start
+        outputs = probabilities[start:stop], exponents[start:stop], NO_TABLE
+        if (
+            recursions.forward(chain, filter, evidence, matrix_of, 0, rows, -start, 1, *outputs)
+            < rows
+        ):
+            return -math.inf
+    return float(filter[2, recursions.OFFSET] + filter[2, recursions.LEVEL])
+
+
+def _episodes(sequence: Sequence) -> Iterator[Sequence]:
+    """Split an impossible sequence into possible ones, as a live stream would be split."""
+    bank = Bank(sequence.dynamics, max_window=sequence.steps + 1)
+    slots = np.full(sequence.steps, bank.open())
+    evidence = sequence.evidence(0, sequence.steps).copy()
+    times = NO_TIMES if sequence.times is None else sequence.times
+    settled = bank.run(slots, evidence, times, NO_TABLE, NO_TABLE)
+    for start, stop in pairwise([0, *(each.row for each in settled), sequence.steps]):
+        first = sequence.evidence(start, start + 1)[0]
+        yield replace(
+            of_evidence(sequence.dynamics, evidence[start:stop], times[start:stop]),
+            opening=sequence.dynamics.reopening(first) if start else None,
+        )
+
+
+def of_evidence(dynamics: Dynamics, evidence: Floats, times: Floats | None = None) -> Sequence:
+    """A sequence whose log-likelihoods, over hidden states, are already at hand."""
+    table = np.require(evidence, np.float64, ["C", "W"])
+    return Sequence(
+        dynamics, len(table), lambda a, b: table[a:b], times if dynamics.timed else None
+    )

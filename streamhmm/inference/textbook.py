@@ -1,0 +1,42 @@
+"""The tables that a textbook prints, read off the kernels one step at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhmm.errors import InputError
+from streamhmm.inference.bank import NO_TABLE
+from streamhmm.inference.sequence import Sequence
+from streamhmm.kernels.compiler import Floats, Indices, Pointers
+from streamhmm.kernels.forward import OFFSET, forward
+from streamhmm.kernels.streams import BEST
+from streamhmm.kernels.viterbi import trace, viterbi
+
+
+class Tables(NamedTuple):
+    """Over hidden states, a row for each step."""
+
+    log_alpha: Floats
+    log_delta: Floats
+    psi: Pointers
+    path: Indices
+
+
+def tables(sequence: Sequence) -> Tables:
+    shape = steps, states = sequence.steps, len(sequence.dynamics.initial)
+    result = Tables(
+        np.empty(shape), np.empty(shape), np.empty(shape, np.uint16), np.empty(steps, np.intp)
+    )
+    chain, matrix_of = sequence.moves(0, steps)
+    filter, removed, evidence = sequence.new_filter(), 0.0, sequence.evidence(0, steps)
+    for step in range(steps):
+        one_step = evidence, matrix_of, step, step + 1, 0
+        if forward(chain, filter, *one_step, 1, NO_TABLE, NO_TABLE, NO_TABLE) == step:
+            raise InputError(f"the observation at step {step} is impossible under the model")
+        removed += viterbi(chain, filter[BEST], *one_step, result.psi, step)
+        with np.errstate(divide="ignore"):
+            log_belief = np.log(filter[0, :states]) + filter[1, :states] * np.log(2)
+        result.log_alpha[step] = log_belief + filter[2, OFFSET]
+        result.log_delta[step] = filter[BEST, :states] + removed
+    trace(result.psi, filter[BEST, :states], result.path)
+    return result

@@ -1,0 +1,108 @@
+"""Transition matrices, laid out so that a step's cost follows their non-zero entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhmm.kernels.compiler import Floats, Indices, inline
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, aligned_zeros, load, splat, within_groups
+
+# The planes of `Chain.weights`: each probability in the form that one recursion needs.
+PLAIN, LOG, MANTISSA, EXPONENT = range(4)
+
+NO_TRANSITION = -1
+ONE_MATRIX: Indices = np.empty(0, np.intp)
+
+_MOST_UNROLLED = 16
+_LEAST_MIXING = 2.0**-200
+
+
+class Chain(NamedTuple):
+    """Destinations come in blocks of eight. An edge leads from one state into one block."""
+
+    states: int
+    mixing: bool  # every state follows every other, so a forgotten one soon comes back
+    unrolled: tuple[bool, ...]  # its length, a compile-time constant, is `states` or 0
+    starts: NDArray[np.uint32]  # (blocks + 1,) where each block's edges begin
+    sources: NDArray[np.uint32]  # (edges,) ascending within a block, and never none
+    weights: Floats  # (matrices, planes, edges * LANES)
+
+
+def padded(states: int) -> int:
+    return -(-states // LANES) * LANES
+
+
+def pack(matrices: Floats, *, constant: bool) -> Chain:
+    """Lay out `matrices`, (count, from, to). A `constant` one is all that its streams will meet."""
+    count, states, _ = matrices.shape
+    unrolled = states <= _MOST_UNROLLED
+    blocked = np.zeros((count, states, padded(states) // LANES, LANES))
+    blocked.reshape(count, states, -1)[..., :states] = matrices
+    used = blocked.any(axis=(0, 3)).T | unrolled
+    used[~used.any(axis=1), 0] = True
+    blocks, sources = np.nonzero(used)
+    plain = blocked[:, sources, blocks].reshape(count, -1)
+
+    weights = aligned_zeros(count, 4, plain.shape[1])
+    fraction, exponent = np.frexp(plain)
+    weights[:, PLAIN] = plain
+    weights[:, LOG] = np.log(plain, out=np.full_like(plain, -np.inf), where=plain > 0)
+    weights[:, MANTISSA] = 2 * fraction
+    weights[:, EXPONENT] = np.where(plain > 0, exponent - 1, -np.inf)
+    return Chain(
+        states=states,
+        mixing=constant and bool(matrices.min() >= _LEAST_MIXING),
+        unrolled=(True,) * (states if unrolled else 0),
+        starts=np.searchsorted(blocks, np.arange(len(used) + 1)).astype(np.uint32),
+        sources=sources.astype(np.uint32),
+        weights=weights,
+    )
+
+
+def unpack(chain: Chain, by_edge: Floats) -> Floats:
+    """Values laid out like one plane of weights, as a (from, to) matrix."""
+    blocks = np.repeat(np.arange(len(chain.starts) - 1), np.diff(chain.starts))
+    blocked = np.zeros((chain.states, padded(chain.states) // LANES, LANES))
+    blocked[chain.sources, blocks] = by_edge.reshape(-1, LANES)
+    return blocked.reshape(chain.states, -1)[:, : chain.states]
+
+
+@inline
+def size(chain: Chain) -> int:
+    return len(chain.unrolled) if len(chain.unrolled) else chain.states
+
+
+@inline
+def edges_into(chain: Chain, lane: int) -> tuple[int, int]:
+    """The first edge into the block that starts at `lane`, and how many there are."""
+    block = lane // LANES
+    if len(chain.unrolled):
+        return block * len(chain.unrolled), len(chain.unrolled)
+    return int(chain.starts[block]), int(chain.starts[block + 1]) - int(chain.starts[block])
+
+
+@inline
+def source_of(chain: Chain, first: int, nth: int) -> int:
+    return nth if len(chain.unrolled) else int(chain.sources[np.uintp(first + nth)])
+
+
+@inline
+def spread(chain: Chain, row: Scratch, state: int) -> Lanes:
+    """row[state] in every lane that holds a state. A short shuffle is twice as quick as a long."""
+    if 0 < len(chain.unrolled) <= 4:
+        return within_groups(load(row, 0), state, 2 if len(chain.unrolled) <= 2 else 4)
+    return splat(row[state])
+
+
+@inline
+def weight(chain: Chain, matrix: int, plane: int, edge: int) -> Lanes:
+    return load(chain.weights, (matrix * 4 + plane) * chain.weights.shape[2] + edge * LANES)
+
+
+@inline
+def matrix_at(matrix_of: Indices, step: int, opening: int) -> int:
+    """The matrix that leads into `step`. None leads into `opening`, an episode's first."""
+    if step == opening:
+        return NO_TRANSITION
+    return int(matrix_of[np.uintp(step)]) if matrix_of.size else 0

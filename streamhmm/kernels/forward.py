@@ -1,0 +1,181 @@
+"""The forward and backward recursions over a stretch of one stream."""
+
+import math
+
+from streamhmm.kernels import lanes
+from streamhmm.kernels.belief import (
+    LN2,
+    Belief,
+    copy_row,
+    correct,
+    evidence_at,
+    exponentiate,
+    flatten,
+    predict,
+    rows_ahead,
+    wide_flow,
+    write_row,
+)
+from streamhmm.kernels.chain import PLAIN, Chain, edges_into, matrix_at, size, source_of, weight
+from streamhmm.kernels.compiler import Floats, Indices, inline, kernel
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, load, scratch, store
+
+# Columns of `scores`. `forward` writes the first three.
+LOG_LIKELIHOOD, SURPRISE, IMPOSSIBLE, STEP = range(4)
+
+# A stream's `filter` has padded rows: a belief's two, then one that starts with these numbers.
+OFFSET, LEVEL, STRIKES = range(3)
+
+
+@inline
+def _level(total: Lanes, exponent: Lanes) -> float:
+    return math.log(lanes.first_lane(total)) + float(lanes.first_lane(exponent)) * LN2
+
+
+@kernel
+def forward(
+    chain: Chain,
+    filter: Floats,
+    evidence: Floats,
+    matrix_of: Indices,
+    start: int,
+    stop: int,
+    opening: int,
+    patience: int,
+    filtered: Floats,
+    exponents: Floats,
+    scores: Floats,
+) -> int:
+    """Step `filter` through rows start..stop of `evidence`, and return the row reached.
+
+    An impossible row is blanked and taken as no evidence. The one that makes a run of `patience`
+    stops the recursion instead, and leaves the filter unusable.
+
+    Empty outputs are skipped. Given `exponents`, `filtered` gets mantissas, as `backward` needs.
+    The log-likelihood so far is OFFSET + LEVEL, where LEVEL is the log of the belief's sum.
+    """
+    belief, predicted, plain = (scratch(), scratch()), (scratch(), scratch()), scratch()
+    copy_row(chain, filter, 0, belief[0], 0)
+    copy_row(chain, filter, filter.shape[1], belief[1], 0)
+    offset, level, strikes = filter[2, OFFSET], filter[2, LEVEL], filter[2, STRIKES]
+    factors, first, ready = (scratch(), scratch()), start, start
+
+    for step in range(start, stop):
+        if step == ready:
+            first, ready = step, min(stop, step + rows_ahead(chain))
+            exponentiate(chain, evidence, first, ready, 0.0, factors, 0)
+        predict(chain, matrix_at(matrix_of, step, opening), belief, predicted)
+        at = (step - first) * size(chain)
+        removed = correct(chain, predicted, evidence, step, factors, at, belief)
+        impossible = removed == -math.inf
+        if impossible:
+            strikes += 1
+            if strikes >= patience:
+                return step
+            evidence[step, :] = removed = 0.0
+            copy_row(chain, predicted[0], 0, belief[0], 0)
+            copy_row(chain, predicted[1], 0, belief[1], 0)
+        elif strikes and _has_evidence(evidence, step):
+            strikes = 0.0
+        offset += removed
+
+        if exponents.size:
+            write_row(chain, belief[0], 1.0, filtered, step)
+            if not chain.mixing:
+                write_row(chain, belief[1], 1.0, exponents, step)
+        elif filtered.size:
+            total, exponent = flatten(chain, belief, plain)
+            write_row(chain, plain, 1.0 / total, filtered, step)
+            if scores.size:
+                before, level = level, _level(total, exponent)
+                scores[step, LOG_LIKELIHOOD] = offset + level
+                scores[step, SURPRISE] = before - level - removed
+                scores[step, IMPOSSIBLE] = impossible
+
+    if not scores.size:
+        total, exponent = flatten(chain, belief, plain)
+        level = _level(total, exponent)
+    filter[2, OFFSET], filter[2, LEVEL], filter[2, STRIKES] = offset, level, strikes
+    copy_row(chain, belief[0], 0, filter, 0)
+    copy_row(chain, belief[1], 0, filter, filter.shape[1])
+    return stop
+
+
+@inline
+def _has_evidence(evidence: Floats, step: int) -> bool:
+    found = False
+    for state in range(evidence.shape[1]):
+        found |= evidence[step, state] != 0.0
+    return found
+
+
+@kernel
+def backward(
+    reverse: Chain,
+    filter: Floats,
+    evidence: Floats,
+    matrix_of: Indices,
+    closing: int,
+    filtered: Floats,
+    exponents: Floats,
+    smoothed: Floats,
+    counts: Floats,
+) -> None:
+    """Turn the output of `forward` into smoothed probabilities, last row first.
+
+    This is filtering with time reversed: `reverse` holds the transposed matrices, `matrix_of`
+    the one that leads out of each row, and none leads out of `closing`. Unless it is empty,
+    `counts` gathers the expected number of transitions along each edge.
+    """
+    belief, future = (scratch(), scratch()), (scratch(), scratch())
+    joint, plain = (scratch(), scratch()), scratch()
+    copy_row(reverse, filter, 0, belief[0], 0)
+    copy_row(reverse, filter, filter.shape[1], belief[1], 0)
+    factors, first = (scratch(), scratch()), len(smoothed)
+
+    for step in range(len(smoothed) - 1, -1, -1):
+        if step < first:
+            first = max(0, step + 1 - rows_ahead(reverse))
+            exponentiate(reverse, evidence, first, step + 1, 0.0, factors, 0)
+        matrix = matrix_at(matrix_of, step, closing)
+        predict(reverse, matrix, belief, future)
+        for lane in range(0, size(reverse), LANES):
+            mantissa = evidence_at(reverse, filtered, step, lane) * load(future[0], lane)
+            exponent = load(future[1], lane)
+            if not reverse.mixing:
+                exponent = exponent + evidence_at(reverse, exponents, step, lane)
+            store(joint[0], lane, mantissa)
+            store(joint[1], lane, exponent)
+        share = 1.0 / flatten(reverse, joint, plain)[0]
+        write_row(reverse, plain, share, smoothed, step)
+        if counts.size and step != closing:
+            _count(reverse, matrix, plain, share, future, belief, counts)
+        correct(reverse, future, evidence, step, factors, (step - first) * size(reverse), belief)
+
+    copy_row(reverse, belief[0], 0, filter, 0)
+    copy_row(reverse, belief[1], 0, filter, filter.shape[1])
+
+
+@inline
+def _count(
+    reverse: Chain,
+    matrix: int,
+    plain: Scratch,
+    share: Lanes,
+    future: Belief,
+    belief: Belief,
+    counts: Floats,
+) -> None:
+    """Split each state's smoothed probability over its edges, as they make up its future."""
+    for lane in range(0, size(reverse), LANES):
+        whole = load(future[0], lane)
+        part = lanes.if_greater(whole, 0.0, load(plain, lane) * share / whole, 0.0)
+        first, count = edges_into(reverse, lane)
+        for nth in range(count):
+            edge, source = first + nth, source_of(reverse, first, nth)
+            if reverse.mixing:
+                flow = weight(reverse, matrix, PLAIN, edge)
+            else:
+                flow = wide_flow(reverse, matrix, edge, belief[1][source], load(future[1], lane))
+            so_far = load(counts, edge * LANES)
+            store(counts, edge * LANES, lanes.multiply_add(flow * belief[0][source], part, so_far))

@@ -1,0 +1,118 @@
+"""Many live streams in flat arrays, stepped by one call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhmm.kernels.chain import Chain
+from streamhmm.kernels.compiler import Floats, Indices, Pointers, kernel
+from streamhmm.kernels.forward import STEP, forward
+from streamhmm.kernels.viterbi import viterbi
+
+BEST = 3  # the row of a stream's filter that holds its Viterbi scores
+
+# Columns of `Streams.windows`.
+BASE, CAPACITY, LENGTH, CHECKED, NEXT_STEP = range(5)
+
+# Why `advance` returned.
+DONE, NEEDS_ROOM, WINDOW_FULL, NEEDS_RESTART = range(4)
+
+PATIENCE = 3  # impossible readings in a row that start a new episode
+
+
+class Streams(NamedTuple):
+    """A stream's undecided steps are rows BASE..BASE + LENGTH of `pointers` and `times`."""
+
+    filters: Floats  # (slots, 4, padded states)
+    windows: Indices  # (slots, 5)
+    pointers: Pointers  # (rows, states)
+    times: Floats  # (rows,)
+    used: Indices  # (1,) rows handed out so far, abandoned ones included
+
+
+@kernel
+def advance(
+    chain: Chain,
+    streams: Streams,
+    max_window: int,
+    slots: Indices,
+    times: Floats,
+    evidence: Floats,
+    matrix_of: Indices,
+    row: int,
+    filtered: Floats,
+    scores: Floats,
+) -> tuple[int, int]:
+    """Give each row of `evidence`, from `row` on, to the stream in its slot.
+
+    Return the first row not taken, and why. `times` and `scores` may be empty.
+    """
+    while row < len(evidence):
+        filter, window = streams.filters[slots[row]], streams.windows[slots[row]]
+        stop, limit = row + 1, min(len(evidence), row + max_window - window[LENGTH])
+        while stop < limit and slots[stop] == slots[row]:
+            stop += 1
+
+        needed = window[LENGTH] + stop - row
+        if needed > window[CAPACITY]:
+            base, capacity = streams.used[0], needed + needed // 2 + 8
+            if base + capacity > len(streams.times):
+                return row, NEEDS_ROOM
+            move_rows(streams, window[BASE], streams, base, window[LENGTH])
+            window[BASE], window[CAPACITY], streams.used[0] = base, capacity, base + capacity
+
+        opening = row if window[NEXT_STEP] == 0 else -1
+        unwanted, patience = scores[:0], int(np.intp(PATIENCE))  # a literal would compile a twin
+        reached = forward(
+            chain,
+            filter,
+            evidence,
+            matrix_of,
+            row,
+            stop,
+            opening,
+            patience,
+            filtered,
+            unwanted,
+            scores,
+        )
+        end = window[BASE] + window[LENGTH]
+        viterbi(
+            chain, filter[BEST], evidence, matrix_of, row, reached, opening, streams.pointers, end
+        )
+        for nth in range(reached - row if times.size else 0):
+            streams.times[end + nth] = times[row + nth]
+        for nth in range(reached - row if scores.size else 0):
+            scores[row + nth, STEP] = window[NEXT_STEP] + nth
+        window[LENGTH] += reached - row
+        window[NEXT_STEP] += reached - row
+
+        if reached < stop:
+            return reached, NEEDS_RESTART
+        if window[LENGTH] >= max_window:
+            return stop, WINDOW_FULL
+        row = stop
+    return row, DONE
+
+
+@kernel
+def move_rows(old: Streams, source: int, new: Streams, target: int, count: int) -> None:
+    """The two ranges may overlap only where `target` comes first."""
+    for nth in range(count):
+        new.times[target + nth] = old.times[source + nth]
+        for state in range(old.pointers.shape[1]):
+            new.pointers[target + nth, state] = old.pointers[source + nth, state]
+
+
+@kernel
+def repack(old: Streams, new: Streams, bases: Indices) -> None:
+    for slot in range(len(bases)):
+        move_rows(old, old.windows[slot, BASE], new, bases[slot], old.windows[slot, LENGTH])
+
+
+@kernel
+def swap_times(latest: Floats, slots: Indices, times: Floats, previous: Floats) -> None:
+    """Find the time of the step before each, in its own stream, and update `latest`."""
+    for row in range(len(slots)):
+        previous[row] = latest[slots[row]]
+        latest[slots[row]] = times[row]

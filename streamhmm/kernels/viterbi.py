@@ -1,0 +1,168 @@
+"""The Viterbi recursion, and the ways back through its pointers."""
+
+import math
+
+import numpy as np
+
+from streamhmm.kernels import lanes
+from streamhmm.kernels.belief import best_reachable, copy_row, evidence_at
+from streamhmm.kernels.chain import (
+    LOG,
+    NO_TRANSITION,
+    Chain,
+    edges_into,
+    matrix_at,
+    size,
+    source_of,
+    spread,
+    weight,
+)
+from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store, tag
+
+_MOST_SCORE = 1024.0  # the best score is kept this near to 0, so that differences stay precise
+
+
+@inline
+def _best_way_in(chain: Chain, matrix: int, lane: int, scores: Scratch) -> tuple[Lanes, Lanes]:
+    first, count = edges_into(chain, lane)
+    source = source_of(chain, first, 0)
+    best, origin = spread(chain, scores, source) + weight(chain, matrix, LOG, first), tag(source)
+    for nth in range(1, count):
+        source = source_of(chain, first, nth)
+        score = spread(chain, scores, source) + weight(chain, matrix, LOG, first + nth)
+        # Strictly greater: a tie goes to the state listed first.
+        origin = lanes.if_greater(score, best, tag(source), origin)
+        best = larger(score, best)
+    return best, origin
+
+
+@inline
+def _add(
+    chain: Chain, predicted: Scratch, evidence: Floats, step: int, shift: float, scores: Scratch
+) -> Lanes:
+    """scores = predicted + (evidence - shift). Return the largest in each lane."""
+    top = lanes.splat(-math.inf)
+    for lane in range(0, size(chain), LANES):
+        score = load(predicted, lane) + (evidence_at(chain, evidence, step, lane) - shift)
+        store(scores, lane, score)
+        top = larger(score, top) if lane else score
+    return top
+
+
+@kernel
+def viterbi(
+    chain: Chain,
+    best: Floats,
+    evidence: Floats,
+    matrix_of: Indices,
+    start: int,
+    stop: int,
+    opening: int,
+    pointers: Pointers,
+    row: int,
+) -> float:
+    """Step the scores in `best` through start..stop, and write `pointers` from `row` on.
+
+    Return what was subtracted from every score: -inf if the evidence is impossible.
+    """
+    scores, predicted = scratch(), scratch()
+    copy_row(chain, best, 0, scores, 0)
+    removed = 0.0
+
+    for step in range(start, stop):
+        matrix = matrix_at(matrix_of, step, opening)
+        for lane in range(0, size(chain), LANES):
+            if matrix == NO_TRANSITION:
+                score, origin = load(scores, lane), tag(0)
+            else:
+                score, origin = _best_way_in(chain, matrix, lane, scores)
+            store(predicted, lane, score)
+            at = (row + step - start) * size(chain) + lane
+            lanes.store_some(pointers, at, size(chain) - lane, origin)
+
+        top = _add(chain, predicted, evidence, step, 0.0, scores)
+        if lanes.any_greater(top, _MOST_SCORE) or not lanes.any_greater(top, -_MOST_SCORE):
+            shift = best_reachable(chain, predicted, -math.inf, evidence, step)
+            if shift == -math.inf:
+                return shift
+            top = lanes.max_across(_add(chain, predicted, evidence, step, shift, scores))
+            for lane in range(0, size(chain), LANES):
+                store(scores, lane, load(scores, lane) - top)
+            removed += shift + lanes.first_lane(top)
+
+    copy_row(chain, scores, 0, best, 0)
+    return removed
+
+
+@inline
+def leader(scores: Floats) -> int:
+    best = 0
+    for state in range(1, len(scores)):
+        if scores[state] > scores[best]:
+            best = state
+    return best
+
+
+@inline
+def _visit(pointers: Pointers, path: Indices, row: int, state: np.uintp) -> np.uintp:
+    path[np.uintp(row)] = state
+    return np.uintp(pointers[np.uintp(row), state])
+
+
+@kernel
+def trace(pointers: Pointers, scores: Floats, path: Indices) -> None:
+    """Write the best path through all rows of `pointers`."""
+    # Each pointer waits for the one before it, so four quarters are followed side by side from a
+    # guess. The true path then overwrites each guess until they meet, which is usually at once.
+    quarter = len(path) // 4
+    a = b = c = d = np.uintp(0)
+    for row in range(quarter - 1, -1, -1):
+        a = _visit(pointers, path, row, a)
+        b = _visit(pointers, path, row + quarter, b)
+        c = _visit(pointers, path, row + 2 * quarter, c)
+        d = _visit(pointers, path, row + 3 * quarter, d)
+
+    row, state = len(path) - 1, np.uintp(leader(scores))
+    while row >= 0:
+        if row < 4 * quarter and path[row] == state:
+            row -= row % quarter
+            state = np.uintp(path[row])
+        state = _visit(pointers, path, row, state)
+        row -= 1
+
+
+@kernel
+def merged_rows(pointers: Pointers, scores: Floats, roots: Pointers, checked: int) -> int:
+    """How many leading rows every surviving path agrees on.
+
+    `roots` maps each survivor of row `checked - 1` to its state in row 0, and is brought up to
+    date for the rows that stay undecided. While those differ no old row can have merged, so
+    survivors that never merge cost only their new rows.
+    """
+    states, best = pointers.shape[1], leader(scores)
+    cursors, later = scratch(), scratch()
+    for state in range(states):
+        cursors[state] = later[state] = state if scores[state] > -math.inf else best
+
+    decided = 0
+    for row in range(len(pointers) - 1, -1, -1):
+        split = roots_split = False
+        for state in range(1, states):
+            split |= cursors[state] != cursors[0]
+        if not split:
+            decided = row + 1
+            break
+        if row == checked - 1:
+            for state in range(states):
+                later[state] = roots[int(cursors[state])]
+                roots_split |= later[state] != later[0]
+            if roots_split:
+                break
+        for state in range(states):
+            later[state] = cursors[state]
+            cursors[state] = pointers[row, int(cursors[state])]
+
+    for state in range(states):
+        roots[state] = later[state]
+    return decided

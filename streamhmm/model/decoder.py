@@ -1,0 +1,180 @@
+"""One live stream, for programs that bring their own readings."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.inference import lag
+from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Piece, Settled
+from streamhmm.kernels.compiler import Floats
+from streamhmm.model.model import Model, Observations
+
+
+class Smoothed(NamedTuple):
+    step: int
+    state: str
+    probabilities: Floats
+
+
+class Estimate(msgspec.Struct, eq=False, gc=False):
+    step: int
+    probabilities: Floats
+    log_likelihood: float  # of the episode so far
+    surprise: float  # minus this step's share of it
+    impossible: bool
+    states: tuple[str, ...]
+    smoothed: Smoothed | None = None
+
+    @property
+    def state(self) -> str:
+        """The name of the likeliest state."""
+        return self.states[self.probabilities.argmax()]
+
+
+class Decoder:
+    """Filters each observation as it comes, and decides the Viterbi path as early as it can.
+
+    Pieces of path wait here until `traceback` or `end` collects them.
+    """
+
+    def __init__(
+        self, model: Model, max_window: int = 10_000, smoothing_lag: int | None = None
+    ) -> None:
+        if max_window < 1 or (smoothing_lag is not None and smoothing_lag < 1):
+            raise InputError("max_window and smoothing_lag should be 1 or more")
+        self.model = model
+        self._dynamics = model.dynamics
+        self._bank = model.bank(max_window)
+        self._slots = np.full(self._dynamics.rows_at_once, self._bank.open())
+        self._waiting: list[Piece] = []
+        self._lag = smoothing_lag
+        self._lagged = lag.Lagged(b"")
+        self._latest = -np.inf
+        self.smoothed: Smoothed | None = None
+
+        # `update` reuses these, and skips the general route where one number is all there is.
+        self._values, self._scores = np.empty((1, model.width)), np.empty((1, 4))
+        self._evidence = np.empty((1, len(model.states)))
+        self._is_plain = model.width == 1 and not (
+            model.continuous or smoothing_lag or self._dynamics.shown is not None
+        )
+        self._observe = next(iter(model.inputs.values())).observe
+        self._log_density = next(iter(model.emissions.values())).log_density
+
+    def update(self, observation: object, time: float | None = None) -> Estimate:
+        """Take one step. For several inputs give a mapping, in which one left out is missing."""
+        if self._is_plain and not isinstance(observation, dict):
+            self._values[0, 0] = self._observe(observation)
+            self._log_density(self._values, self._evidence)
+            filtered = np.empty_like(self._evidence)
+            if settled := self._bank.run(
+                self._slots, self._evidence, NO_TIMES, filtered, self._scores
+            ):
+                self._keep(settled)
+        else:
+            times = None if time is None else [time]
+            filtered = self._take(self._as_columns(observation), times, self._scores)
+        log_likelihood, surprise, impossible, step = self._scores.tolist()[0]
+        return Estimate(
+            int(step),
+            filtered[0],
+            log_likelihood,
+            surprise,
+            impossible > 0,
+            self.model.states,
+            self.smoothed,
+        )
+
+    def update_many(self, observations: Observations, times: ArrayLike | None = None) -> Floats:
+        """Step for each observation. Return (steps, states) filtered probabilities."""
+        return self._take(observations, times, NO_TABLE)
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of the episode so far."""
+        return self._bank.log_likelihood(0)
+
+    def forecast(self, steps: int = 1) -> Floats:
+        """The probabilities of the states, `steps` after the newest."""
+        if self.model.continuous or steps < 0:
+            raise InputError("a forecast needs 0 or more steps, of a model `at_interval`")
+        # Before any step, the first one to come takes no transition.
+        ahead = steps if self._bank.next_step(0) else max(0, steps - 1)
+        return self._dynamics.forecast(self._bank.filtered(0), ahead)
+
+    def traceback(self) -> list[Piece]:
+        """The pieces decided since the last call."""
+        merged = self._bank.traceback(0)
+        return self._collect() + ([merged] if len(merged.states) else [])
+
+    def provisional(self) -> Piece:
+        """The best guess for the steps that are not decided."""
+        return self._bank.provisional(0)
+
+    def end(self) -> list[Piece]:
+        """The rest of the path. The next observation starts a new episode."""
+        self._latest, self.smoothed = -np.inf, None
+        return [*self._collect(), self._bank.end(0)]
+
+    def _as_columns(self, observation: object) -> dict[str, list[Any]]:
+        names = list(self.model.inputs)
+        is_scores = len(names) == 1 and self.model.width > 1
+        if isinstance(observation, Mapping) and not (is_scores and names[0] not in observation):
+            for name in observation.keys() - set(names):
+                raise InputError(f"unknown input {quoted(name)}; {suggestion(str(name), names)}")
+            return {name: [observation.get(name)] for name in names}
+        if len(names) == 1 or observation is None:
+            return {name: [observation] for name in names}
+        if np.shape(np.array(observation, object)) != (len(names),):
+            raise InputError(f"needs a reading for each of {', '.join(names)}")
+        return {
+            name: [cell] for name, cell in zip(names, np.array(observation, object), strict=True)
+        }
+
+    def _take(self, observations: Observations, times: ArrayLike | None, scores: Floats) -> Floats:
+        sequence = self.model.sequence(observations, times)
+        seconds = NO_TIMES if sequence.times is None else sequence.times
+        if len(seconds):
+            if seconds[0] < self._latest:
+                raise InputError(f"time goes backwards, from {self._latest} to {seconds[0]}")
+            self._latest = seconds[-1]
+        filtered = np.empty((sequence.steps, len(self._dynamics.initial)))
+        for start, stop in sequence.stretches():
+            evidence, first = sequence.evidence(start, stop), self._bank.next_step(0)
+            settled = self._bank.run(
+                self._slots, evidence, seconds[start:stop], filtered[start:stop], scores
+            )
+            self._keep(settled)
+            if self._lag:
+                self._smooth(self._lag, evidence, seconds[start:stop], first, settled)
+        return self._dynamics.show(filtered)
+
+    def _smooth(
+        self, lag_steps: int, evidence: Floats, times: Floats, step: int, settled: list[Settled]
+    ) -> None:
+        restarts = {each.row for each in settled if each.piece.reason == "ended"}
+        for row, log_likelihoods in enumerate(evidence):
+            if row in restarts or step == 0:
+                opening = self._dynamics.reopening(log_likelihoods)
+                step, self._lagged, self.smoothed = 0, lag.Lagged(opening.tobytes()), None
+            time = times[row] if len(times) else 0.0
+            past = lag.follow(self._dynamics, self._lagged, lag_steps, log_likelihoods, time)
+            if past is not None:
+                self.smoothed = Smoothed(step - lag_steps, self.model.states[past.argmax()], past)
+            step += 1
+
+    def _keep(self, settled: list[Settled]) -> None:
+        for _, _, piece in settled:
+            states = piece.states
+            if len(states) > 1 and states[0] == states[-1] and states.min() == states.max():
+                # A stream at rest takes no memory, however long its pieces wait.
+                piece = piece._replace(states=np.broadcast_to(states[0], len(states)))
+            self._waiting.append(piece)
+
+    def _collect(self) -> list[Piece]:
+        waiting, self._waiting = self._waiting, []
+        return waiting

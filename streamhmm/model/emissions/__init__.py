@@ -1,0 +1,24 @@
+"""Emission families: one file each, and one line here."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.model.emissions.base import Emission
+from streamhmm.model.emissions.categorical import Categorical
+from streamhmm.model.emissions.gaussian import Gaussian
+from streamhmm.model.emissions.poisson import Poisson
+from streamhmm.schema import fold
+
+FAMILIES: dict[str, type[Emission]] = {
+    family.family: family for family in (Categorical, Gaussian, Poisson)
+}
+
+
+def read_emission(table: Mapping[str, Any], states: Sequence[str]) -> Emission:
+    name = str(fold(table.get("family", "")))
+    if name not in FAMILIES:
+        problem = f"unknown family {quoted(name)}" if name else "is missing"
+        raise InputError(f"family: {problem}; {suggestion(name, FAMILIES)}")
+    family = FAMILIES[name]
+    return family.from_table(family.Table.model_validate({**table, "family": name}), states)

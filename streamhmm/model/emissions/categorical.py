@@ -1,0 +1,94 @@
+"""One of a few symbols, or a number in one of a few bins."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import FiniteFloat
+
+from streamhmm.errors import InputError
+from streamhmm.kernels import densities
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.model.emissions.base import Emission, log, padded_rows
+from streamhmm.model.inputs import Input, Symbol, SymbolInput
+from streamhmm.model.parameters import Listed, by_name, distributions, in_order
+from streamhmm.schema import Section, located
+
+
+class Categorical(Emission):
+    family = "categorical"
+
+    class Table(Section):
+        family: Literal["categorical"]
+        probabilities: Listed
+        symbols: list[Symbol] | None = None
+        bins: list[FiniteFloat] | None = None
+
+    def __init__(
+        self,
+        probabilities: Floats,
+        symbols: Sequence[Symbol] | None = None,
+        bins: Floats | None = None,
+    ) -> None:
+        self.probabilities = probabilities
+        self.symbols = list(range(probabilities.shape[1]) if symbols is None else symbols)
+        self.bins = bins
+        self._table = padded_rows(np.vstack([log(probabilities.T), np.zeros(len(probabilities))]))
+
+    @classmethod
+    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+        symbols, bins = table.symbols, None if table.bins is None else np.array(table.bins)
+        with located("probabilities"):
+            rows = in_order(table.probabilities, states)
+        if bins is not None:
+            if not len(bins) or (np.diff(bins) <= 0).any():
+                raise InputError("bins: should be one or more edges, each above the one before")
+            if symbols is not None and len(symbols) != len(bins) + 1:
+                raise InputError(f"symbols: should name the {len(bins) + 1} bins")
+        if symbols is None:
+            symbols = list(range(len(bins) + 1)) if bins is not None else _implied_symbols(rows)
+        with located("symbols"):
+            names = SymbolInput(symbols).symbols
+        with located("probabilities"):
+            return cls(distributions(rows, states, names), symbols, bins)
+
+    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        if self.bins is not None:
+            table["bins"] = self.bins.tolist()
+        if list(map(repr, self.symbols)) != list(map(repr, range(len(self.symbols)))):
+            table["symbols"] = self.symbols
+        return table | {"probabilities": by_name(states, self.probabilities)}
+
+    def inputs(self, name: str) -> dict[str, Input]:
+        return {name: SymbolInput(self.symbols) if self.bins is None else Input()}
+
+    def log_density(self, values: Floats, out: Floats) -> None:
+        densities.look_up(self.symbols_of(values), self._table, out)
+
+    def symbols_of(self, values: Floats) -> Floats:
+        """Each value's symbol, by index. A value on an edge goes up."""
+        if self.bins is None:
+            return values
+        return np.where(np.isnan(values), values, self.bins.searchsorted(values, side="right"))
+
+    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        drawn = np.empty(len(path), np.intp)
+        for state, row in enumerate(self.probabilities):
+            here = path == state
+            drawn[here] = random.choice(len(row), size=int(here.sum()), p=row)
+        if self.bins is None:
+            return [np.array(self.symbols)[drawn]]
+        # The outer bins have no end, so their values stay near their edge.
+        reach = float(np.diff(self.bins).min(initial=max(1.0, abs(self.bins[0]))))
+        edges = np.concatenate([[self.bins[0] - reach], self.bins, [self.bins[-1] + reach]])
+        return [random.uniform(edges[drawn], edges[drawn + 1])]
+
+
+def _implied_symbols(rows: Any) -> list[Symbol]:
+    """The names that the rows use, or else 0..M-1."""
+    if all(isinstance(row, Mapping) for row in rows):
+        return list(dict.fromkeys(name for row in rows for name in row))
+    lists = [row for row in rows if isinstance(row, list | tuple | np.ndarray)]
+    return list(range(len(lists[0]) if lists else 1))

@@ -1,0 +1,45 @@
+"""A count of events."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhmm.kernels import densities
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.model.emissions.base import Emission, log
+from streamhmm.model.inputs import CountInput, Input
+from streamhmm.model.parameters import Listed, by_name, numbers, require
+from streamhmm.schema import Section, located
+
+
+class Poisson(Emission):
+    family = "poisson"
+
+    class Table(Section):
+        family: Literal["poisson"]
+        rate: Listed
+
+    def __init__(self, rate: Floats) -> None:
+        self.rate = rate
+        self._table = np.array([rate, log(rate)])
+
+    @classmethod
+    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+        with located("rate"):
+            rate = numbers(table.rate, states)
+            require(rate >= 0, rate, states, "0 or more")
+        return cls(rate)
+
+    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
+        return {"rate": by_name(states, self.rate)}
+
+    def inputs(self, name: str) -> dict[str, Input]:
+        return {name: CountInput()}
+
+    def log_density(self, values: Floats, out: Floats) -> None:
+        densities.poisson(values, self._table, out)
+
+    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        return [random.poisson(self.rate[path])]

@@ -1,0 +1,243 @@
+"""A hidden Markov model, and what it says about a whole sequence."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streamhmm.errors import InputError, suggestion
+from streamhmm.inference import sequence as whole
+from streamhmm.inference.bank import Bank
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.kernels.sampling import walk
+from streamhmm.model.anomaly import Anomaly
+from streamhmm.model.emissions.base import Emission
+from streamhmm.model.file import Parts, read_parts, write_parts
+from streamhmm.model.inputs import Input, Symbol
+from streamhmm.model.motion import Motion
+from streamhmm.schema import located, read_toml
+
+# A list or an array; for several inputs, a mapping or a data frame of such columns.
+Observations = Any
+
+
+class Sample(NamedTuple):
+    states: Indices
+    observations: NDArray[Any] | dict[str, NDArray[Any]]
+
+
+class Model:
+    """Never changed once made. Make one with `load`, `from_table`, `categorical` or `gaussian`.
+
+    A sequence that is impossible under the model has log-likelihood -inf. `filter`, `smooth` and
+    `viterbi` treat its impossible readings as a `Decoder` does.
+    """
+
+    def __init__(
+        self,
+        states: Sequence[str],
+        initial: Floats,
+        motion: Motion,
+        emissions: Mapping[str, Emission],
+        anomaly: Anomaly | None = None,
+    ) -> None:
+        self.states = tuple(states)
+        self.initial = initial
+        self.motion = motion
+        self.emissions = dict(emissions)
+        self.anomaly = anomaly
+        self.dynamics = motion.dynamics(initial)
+
+        # Encoded values have a column for each input, in order, or `width` of them.
+        self.inputs: dict[str, Input] = {}
+        self.width = 0
+        self.columns: dict[str, slice] = {}  # by emission
+        for name, emission in emissions.items():
+            inputs = emission.inputs(name)
+            if repeated := self.inputs.keys() & inputs.keys():
+                raise InputError(
+                    f"emissions.{name}: input {min(repeated)!r} already has an emission"
+                )
+            self.inputs |= inputs
+            first, self.width = self.width, self.width + sum(i.width for i in inputs.values())
+            self.columns[name] = slice(first, self.width)
+
+    def __repr__(self) -> str:
+        return f"<Model states={list(self.states)} inputs={list(self.inputs)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_table, (self.to_table(),)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        return cls.from_table(read_toml(Path(path)), source=path)
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], source: object = "model") -> Self:
+        """From the contents of a model file. Arrays may stand for lists."""
+        with located(source):
+            return cls(*read_parts(table))
+
+    def to_table(self) -> dict[str, Any]:
+        return write_parts(
+            Parts(self.states, self.initial, self.motion, self.emissions, self.anomaly)
+        )
+
+    @classmethod
+    def categorical(
+        cls,
+        initial: ArrayLike,
+        transitions: ArrayLike,
+        probabilities: ArrayLike,
+        *,
+        states: Sequence[str] | None = None,
+        symbols: Sequence[Symbol] | None = None,
+    ) -> Self:
+        emission = {"family": "categorical", "probabilities": probabilities, "symbols": symbols}
+        return cls._of_one_input(initial, transitions, emission, states)
+
+    @classmethod
+    def gaussian(
+        cls,
+        initial: ArrayLike,
+        transitions: ArrayLike,
+        mean: ArrayLike,
+        std: ArrayLike,
+        *,
+        states: Sequence[str] | None = None,
+    ) -> Self:
+        emission = {"family": "gaussian", "mean": mean, "std": std}
+        return cls._of_one_input(initial, transitions, emission, states)
+
+    @classmethod
+    def _of_one_input(
+        cls, initial: Any, transitions: Any, emission: dict[str, Any], states: Sequence[str] | None
+    ) -> Self:
+        names = [f"s{index}" for index in range(len(transitions))] if states is None else states
+        table = {"states": list(names), "initial": initial, "transitions": transitions}
+        return cls.from_table(table | {"emissions": {"value": emission}})
+
+    @property
+    def continuous(self) -> bool:
+        """Whether steps need their times."""
+        return self.motion.timed
+
+    @property
+    def transitions(self) -> Floats:
+        if self.motion.continuous:
+            raise InputError("a continuous-time model has transitions only `at_interval`")
+        return self.motion.matrix
+
+    def at_interval(self, seconds: float) -> Self:
+        """The model for steps that come every `seconds`."""
+        if not 0 < seconds < np.inf:
+            raise InputError(f"an interval should be above 0 seconds, not {seconds}")
+        motion = self.motion.at_interval(seconds)
+        return type(self)(self.states, self.initial, motion, self.emissions, self.anomaly)
+
+    def log_likelihood(self, observations: Observations, times: ArrayLike | None = None) -> float:
+        return whole.log_likelihood(self.sequence(observations, times))
+
+    def filter(self, observations: Observations, times: ArrayLike | None = None) -> Floats:
+        """(steps, states): each step's probabilities, given the observations up to it."""
+        return whole.filtered(self.sequence(observations, times))
+
+    def smooth(self, observations: Observations, times: ArrayLike | None = None) -> Floats:
+        """(steps, states): each step's probabilities, given all the observations."""
+        return whole.smoothed(self.sequence(observations, times))
+
+    def viterbi(self, observations: Observations, times: ArrayLike | None = None) -> whole.Path:
+        """The most probable path, and the log of its joint probability with the observations."""
+        return whole.viterbi(self.sequence(observations, times))
+
+    def sample(self, steps: int, seed: int | np.random.Generator | None = None) -> Sample:
+        if callable(transitions := self.dynamics.transitions):
+            raise InputError("a continuous-time model is sampled `at_interval`")
+        random = np.random.default_rng(seed)
+        path = np.empty(steps, np.intp)
+        path[:1] = random.choice(len(transitions), p=self.dynamics.initial)
+        cumulative = transitions.cumsum(axis=1)
+        walk(cumulative / cumulative[:, -1:], random.random(steps), path)
+        path = self.dynamics.show_path(path)
+        columns = [column for e in self.emissions.values() for column in e.sample(path, random)]
+        return Sample(
+            path, columns[0] if len(columns) == 1 else dict(zip(self.inputs, columns, strict=True))
+        )
+
+    def bank(self, max_window: int) -> Bank:
+        return Bank(self.dynamics, max_window)
+
+    def encode(self, observations: Observations) -> Floats:
+        """(steps, width) numbers that stand for the observations, with NaN for missing."""
+        return self._encode(observations).astype(np.float64, copy=False)
+
+    def _encode(self, observations: Observations) -> Floats:
+        """The same, except that a lone column of indices stays as it is, to save a copy."""
+        columns = []
+        for (name, input), column in zip(
+            self.inputs.items(), self._split(observations), strict=True
+        ):
+            with located(name):
+                columns.append(input.encode_many(column).reshape(-1, input.width))
+        if len(columns) == 1:
+            return columns[0]
+        if len({len(column) for column in columns}) > 1:
+            lengths = ", ".join(f"{n} {len(c)}" for n, c in zip(self.inputs, columns, strict=True))
+            raise InputError(f"the inputs should be equally long: {lengths}")
+        return np.hstack(columns, dtype=np.float64)
+
+    def _split(self, observations: Observations) -> list[Any]:
+        """A column for each input."""
+        if isinstance(observations, Mapping) or hasattr(observations, "columns"):
+            given = list(
+                observations if isinstance(observations, Mapping) else observations.columns
+            )
+            if len(given) == len(self.inputs) == 1:
+                return [observations[given[0]]]
+            if all(name in given for name in self.inputs):
+                return [observations[name] for name in self.inputs]
+            if len(self.inputs) > 1 or self.width == 1:
+                absent = next(name for name in self.inputs if name not in given)
+                raise InputError(f"no column {absent!r}; {suggestion(absent, map(str, given))}")
+        if len(self.inputs) == 1:
+            return [observations]
+        table = (
+            observations if isinstance(observations, np.ndarray) else np.array(observations, object)
+        )
+        if table.ndim != 2 or table.shape[1] != len(self.inputs):
+            raise InputError(f"needs a column for each of {', '.join(self.inputs)}")
+        return list(table.T)
+
+    def evidence(self, values: Floats) -> Floats:
+        """(steps, states) log-likelihoods of encoded values."""
+        total = None
+        for name, emission in self.emissions.items():
+            part = np.empty((len(values), len(self.states)))
+            emission.log_density(np.ascontiguousarray(values[:, self.columns[name]]), part)
+            total = part if total is None else np.add(total, part, out=total)
+        assert total is not None
+        return total
+
+    def sequence(self, observations: Observations, times: ArrayLike | None) -> whole.Sequence:
+        values = self._encode(observations)
+        return whole.Sequence(
+            self.dynamics,
+            len(values),
+            lambda start, stop: self.dynamics.hide(self.evidence(values[start:stop])),
+            self._seconds(times, len(values)) if self.continuous else None,
+        )
+
+    def _seconds(self, times: ArrayLike | None, steps: int) -> Floats:
+        if times is None:
+            raise InputError("a continuous-time model needs times, or use `at_interval`")
+        given = np.asarray(times)
+        if given.dtype.kind == "M":
+            given = (given - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if given.dtype.kind not in "fiu" or given.shape != (steps,) or not np.isfinite(given).all():
+            raise InputError(f"times should be {steps} finite seconds or datetime64 values")
+        if (backwards := np.flatnonzero(given[1:] < given[:-1])).size:
+            raise InputError(f"times go backwards at step {backwards[0] + 1}")
+        return given.astype(np.float64)
