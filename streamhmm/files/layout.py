@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from streamhmm.errors import InputError
 from streamhmm.files.options import TableOptions
+from streamhmm.model import inputs
 
-MISSING_WORDS = frozenset({"null", "nan", "none", "unknown", "unavailable", "na", "n/a", "#n/a"})
+MISSING_WORDS = inputs.MISSING_WORDS | {"na", "n/a", "#n/a"}
 TIME_NAMES = (
     "timestamp", "datetime", "time", "ts", "tst", "date", "lastchanged", "createdat", "epoch",
 )  # fmt: skip

@@ -60,11 +60,15 @@ class Table:
             sample = list(islice(iter(lambda: read_line(text), ""), _SAMPLE_LINES))
             if any("\0" in line for line in sample):
                 raise UnicodeError
+            if "".join(sample).lstrip().startswith("{"):
+                raise InputError("holds JSON, not a table; a recording is for `streamhmm backtest`")
             self._layout = find_layout(sample, options, names, symbols)
         self.columns = self._layout.columns
         self._marks: dict[str, str] = {}
         self._day_first = options.day_first
-        self._first = next(self._scan())
+        if (first := next(self.scan(), None)) is None:
+            raise InputError(f"{name}: has no rows of data")
+        self._first = first
         self.stream_column = self.column(options.stream) if options.stream else self.find("stream")
         self.time_columns = self._find_time_columns({name_key(name) for name in names})
 
@@ -100,7 +104,7 @@ class Table:
 
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator["Chunk"]:
         """The rows in order, at most `rows` at a time, without the empty ones."""
-        for chunk in self._scan(rows, self._on_progress):
+        for chunk in self.scan(rows, self._on_progress):
             self._refuse_notes(chunk)
             yield chunk
 
@@ -111,7 +115,7 @@ class Table:
         cells = chunk.cells(name)
         mark = proven_mark(cells)
         if mark is None and (unsure := doubtful(cells, self._layout.separator)).any():
-            proofs = (proven_mark(later.cells(name)) for later in self._scan())
+            proofs = (proven_mark(later.cells(name)) for later in self.scan())
             others = {proven_mark(each) for each in chunk.frame.drop(LINE)} - {None}
             mark = next(filter(None, proofs), others.pop() if len(others) == 1 else None)
             if mark is None:
@@ -127,7 +131,7 @@ class Table:
         """Whether dates such as 01/02/2026 start with the day; any row of the file may show it."""
         name = self.time_columns[0]
         if self._day_first is None and (unsure := dates.order_matters(chunk.cells(name))).any():
-            proofs = (dates.proven_day_first(later.cells(name)) for later in self._scan())
+            proofs = (dates.proven_day_first(later.cells(name)) for later in self.scan())
             self._day_first = next((proof for proof in proofs if proof is not None), None)
             if self._day_first is None:
                 cause = "may start with the day or the month; give --day-first or --month-first"
@@ -159,9 +163,10 @@ class Table:
                     "as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
                 ) from None
 
-    def _scan(
+    def scan(
         self, rows: int = CHUNK_ROWS, on_progress: OnProgress | None = None
     ) -> Iterator["Chunk"]:
+        """As `chunks`, for a look ahead: rows of notes are not refused."""
         clock = dates.WallClock(self.options.timezone)
         size = self._file.stat().st_size
         with self._open() as text:

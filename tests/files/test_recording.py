@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -9,6 +8,7 @@ import pytest
 from streamhmm.errors import InputError
 from streamhmm.files.recording import MAX_LINE_BYTES, format_line, is_recording, read_recording
 from streamhmm.wire.messages import Incoming
+from tests.support.brokers import Mosquitto
 from tests.support.needs import program
 
 GOOD = b'{"tst":1700000000,"topic":"t","payload":"a"}\n'
@@ -81,16 +81,8 @@ else:
 @pytest.fixture
 def broker():
     """The arguments that reach a Mosquitto of this test's own."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with subprocess.Popen(
-        [program("mosquitto"), "-p", str(port)], stderr=subprocess.PIPE
-    ) as server:
-        try:
-            assert any(b"running" in line for line in server.stderr)
-            yield ["-h", "127.0.0.1", "-p", str(port), "-q", "1"]
-        finally:
-            server.terminate()
+    with Mosquitto() as server:
+        yield ["-h", "127.0.0.1", "-p", str(server.port), "-q", "1"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,66 @@
+"""`streamhmm decode`: a table in, states out."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from streamhmm.cli.progress import progress
+from streamhmm.cli.table_options import table_options
+from streamhmm.errors import InputError
+from streamhmm.files.options import TableOptions
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+    default="-",
+    help="Write to this file. Default: standard output.",
+)
+@click.option(
+    "--interval",
+    metavar="DURATION",
+    help="The time between rows, such as 10s, for a continuous-time model.",
+)
+@table_options
+def command(
+    model_file: Path, file: Path, output: Path, interval: str | None, options: TableOptions
+) -> None:
+    """Decode a table of readings into states.
+
+    Reads FILE (- for standard input) and writes CSV: each row's step, its state on the Viterbi
+    path, its filtered state and its filtered probabilities.
+    """
+    from streamhmm.files.decoding import decode_table
+    from streamhmm.files.readings import open_for_model
+    from streamhmm.files.results import replacing, write_decoded
+    from streamhmm.model.model import Model
+    from streamhmm.schema import located, parse_duration
+
+    model = Model.load(model_file)
+    if interval is not None:
+        with located("--interval"):
+            if not model.continuous:
+                raise InputError(f"{model_file} takes one step for each row, whatever the time")
+            model = model.at_interval(parse_duration(interval))
+    prints = str(output) == "-"
+    if not prints and output.resolve() in (file.resolve(), model_file.resolve()):
+        raise InputError(f"{output}: is also an input; choose another name for the result")
+
+    with (
+        progress(f"Decoding {file}", prints=prints) as report,
+        open_for_model(model, file, options, report) as table,
+        nullcontext(sys.stdout.buffer) if prints else replacing(output) as target,
+    ):
+        impossible = write_decoded(decode_table(model, table), model.states, target)
+    if impossible:
+        click.echo(
+            f"{table.name}: readings that are impossible under the model: {impossible}; "
+            "each gave no evidence, and a run of them starts again from step 0",
+            err=True,
+        )
