@@ -75,9 +75,9 @@ class Mosquitto:
             f"persistence {'true' if persistence else 'false'}",
             f"persistence_location {self.folder}/",
             *self._access(users, acl),
-            *lines,
             f"listener {self.plain_port} 127.0.0.1",
             *self._second_listener(client_certificates, websockets),
+            *lines,  # Last, or a listener's setting would open Mosquitto's default port.
         ]
         (self.folder / "mosquitto.conf").write_text("\n".join(settings) + "\n")
 

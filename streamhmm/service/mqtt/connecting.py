@@ -6,7 +6,7 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import aiomqtt
@@ -23,6 +23,7 @@ from streamhmm.service.mqtt.link import Link
 from streamhmm.wire.messages import Outgoing
 
 _NEVER_EXPIRES = 0xFFFFFFFF
+_TRIAL_SECONDS = 3.0  # amqtt meets MQTT 5 with silence.
 _PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
 _LOGIN_REFUSALS = ("Not authorized", "Bad user name or password")
 
@@ -30,7 +31,7 @@ T = TypeVar("T")
 
 
 class _Declined(LinkError):
-    """The broker answered CONNECT with this reason, or with None by hanging up."""
+    """The broker answered CONNECT with this reason, or with None by silence or by hanging up."""
 
     def __init__(self, reason: str | None, cause: str, *, refused: bool = False) -> None:
         super().__init__(cause, refused=refused)
@@ -54,12 +55,14 @@ async def connect(
     async with AsyncExitStack() as stack:
         while True:
             client = _client(config, protocol, will, persistent, timeout)
+            on_trial = protocol == "5" and config.protocol == "auto"
+            patience = min(timeout, _TRIAL_SECONDS) if on_trial else timeout
             try:
-                link = await stack.enter_async_context(_opened(client, protocol, config.keepalive))
+                opening = _opened(client, protocol, config.keepalive, patience)
+                link = await stack.enter_async_context(opening)
                 break
             except _Declined as declined:
-                too_new = declined.reason in (None, "Unsupported protocol version")
-                if too_new and protocol == "5" and config.protocol == "auto":
+                if on_trial and declined.reason in (None, "Unsupported protocol version"):
                     protocol = "3.1.1"
                 elif declined.reason == "Retain not supported" and will and will.retain:
                     will = replace(will, retain=False)
@@ -72,19 +75,22 @@ async def connect(
 
 
 @asynccontextmanager
-async def _opened(client: Client, protocol: str, keepalive: float) -> AsyncIterator[Link]:
-    async with AsyncExitStack() as stack:
+async def _opened(
+    client: Client, protocol: str, keepalive: float, patience: float
+) -> AsyncIterator[Link]:
+    try:
+        async with asyncio.timeout(client.timeout):
+            stream, tcp, connect_packet = await _in_thread(client.dial, client.release)
+    except OSError as error:
+        raise from_socket_error(error) from None
+    with ExitStack() as stack:
+        stack.callback(client.release)
+        link = Link(client, protocol, stream, tcp)
+        stack.callback(link.close)
         try:
-            async with asyncio.timeout(client.timeout):
-                stream, tcp, connect_packet = await _in_thread(client.dial, client.release)
-                stack.callback(client.release)
-                link = Link(client, protocol, stream, tcp)
-                stack.callback(link.close)
-                connack = await link.open(connect_packet, keepalive)
-        except OSError as error:
-            raise from_socket_error(error) from None
+            connack = await link.open(connect_packet, keepalive, patience)
         except LinkError as error:
-            raise error if error.refused else _Declined(None, f"{error} before login") from None
+            raise error if error.refused else _Declined(None, str(error)) from None
         if connack.reason.is_failure:
             reason = str(connack.reason)
             advice = "; check username and password" if reason in _LOGIN_REFUSALS else ""

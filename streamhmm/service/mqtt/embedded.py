@@ -35,6 +35,15 @@ class Login(BaseAuthPlugin):  # type: ignore[misc]
         return not wanted.password or (matches and session.username == wanted.username)
 
 
+class _Broker(Broker):  # type: ignore[misc]
+    async def _publish_retained_messages_for_subscription(
+        self, subscription: tuple[str, int], session: Any
+    ) -> None:
+        # amqtt would greet each client with what is retained under everyone's subscriptions.
+        if any(owner is session for owner, _ in self.subscriptions.get(subscription[0], ())):
+            await super()._publish_retained_messages_for_subscription(subscription, session)
+
+
 @asynccontextmanager
 async def embedded_broker(config: BrokerConfig) -> AsyncIterator[None]:
     """Serve the config's address. Without a password, that must be a loopback address."""
@@ -74,7 +83,7 @@ async def _serve(settings: dict[str, Any], started: Future[None], stop: Future[N
     # amqtt lets every client that hangs up end a task with an exception.
     asyncio.get_running_loop().set_exception_handler(lambda *_: None)
     try:
-        broker = Broker(settings)
+        broker = _Broker(settings)
         await broker.start()
     except Exception as error:
         started.set_exception(error)

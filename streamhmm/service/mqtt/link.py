@@ -156,11 +156,14 @@ class Link:
         if self._error:
             raise self._error
 
-    async def open(self, connect_packet: bytes, keepalive: float) -> internals.Connack:
+    async def open(
+        self, connect_packet: bytes, keepalive: float, timeout: float
+    ) -> internals.Connack:
         """Introduce ourselves, and give the broker's answer, be it yes or no."""
         self._channel.write(connect_packet)
-        await self._until(lambda: self._connack is not None)
-        assert self._connack is not None
+        await self._until(lambda: self._connack is not None, timeout)
+        if self._connack is None:
+            raise LinkError("the broker did not answer in time")
         interval = (getattr(self._connack.properties, "ServerKeepAlive", 0) or keepalive) / 2
         self._timer = self._loop.call_later(interval, self._keep_alive, interval)
         return self._connack
