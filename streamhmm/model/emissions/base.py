@@ -1,17 +1,29 @@
 """What an emission family provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhmm.kernels import tallies
 from streamhmm.kernels.chain import padded
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.model.inputs import Input
-from streamhmm.schema import Section
+from streamhmm.model.parameters import in_order
+from streamhmm.schema import Section, located
+
+NO_WEIGHT = 1e-100  # a state with less keeps its parameters
+
+
+class Prior(NamedTuple):
+    """What a fit knows before it sees which state gave which reading."""
+
+    centre: Floats  # by column; moments are taken about it, so that their digits do not cancel
+    floor: Floats  # by column: the least standard deviation
+    count: float  # imagined sightings of each symbol that is not ruled out
 
 
 class Emission(ABC):
@@ -44,6 +56,17 @@ class Emission(ABC):
     def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
         """Observations for each input, along a path of states."""
 
+    @abstractmethod
+    def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
+        """Sufficient statistics of `values`, where `weights` is (steps, states).
+
+        Under one prior, those of different steps add up, and may be scaled to forget.
+        """
+
+    @abstractmethod
+    def refit(self, statistics: Floats, prior: Prior) -> Self:
+        """The parameters that suit the statistics best."""
+
 
 def padded_rows(rows: Floats) -> Floats:
     """A table of (any, states), in the shape that the kernels load."""
@@ -55,3 +78,29 @@ def padded_rows(rows: Floats) -> Floats:
 def log(probabilities: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+def moments(values: Floats, centre: float, weights: Floats) -> Floats:
+    """(3, states): the weight of the values present, and their two moments about `centre`."""
+    sums = aligned_zeros(3, padded(weights.shape[1]))
+    tallies.moments(values, centre, weights, sums)
+    return sums[:, : weights.shape[1]]
+
+
+def ratio(sums: Floats, weight: Floats, otherwise: Floats) -> Floats:
+    return np.where(weight > NO_WEIGHT, sums / np.maximum(weight, NO_WEIGHT), otherwise)
+
+
+def proportions(counts: Floats, before: Floats, pseudo_count: float) -> Floats:
+    """Rows of probabilities. Pseudo-counts go only where `before` is above 0."""
+    counts = counts + pseudo_count * (before > 0)
+    return ratio(counts, counts.sum(axis=-1, keepdims=True), before)
+
+
+def each_of(given: Any, names: Sequence[str], read: Callable[[Any], Any]) -> list[Any]:
+    """`read` of each name's entry, with that name in front of any mistake."""
+    entries = []
+    for name, entry in zip(names, in_order(given, names), strict=True):
+        with located(name):
+            entries.append(read(entry))
+    return entries

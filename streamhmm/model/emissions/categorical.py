@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import FiniteFloat
 
 from streamhmm.errors import InputError
-from streamhmm.kernels import densities
+from streamhmm.kernels import densities, tallies
 from streamhmm.kernels.compiler import Floats, Indices
-from streamhmm.model.emissions.base import Emission, log, padded_rows
+from streamhmm.model.emissions.base import Emission, Prior, log, padded_rows, proportions
 from streamhmm.model.inputs import Input, Symbol, SymbolInput
 from streamhmm.model.parameters import Listed, by_name, distributions, in_order
 from streamhmm.schema import Section, located
@@ -84,6 +84,15 @@ class Categorical(Emission):
         reach = float(np.diff(self.bins).min(initial=max(1.0, abs(self.bins[0]))))
         edges = np.concatenate([[self.bins[0] - reach], self.bins, [self.bins[-1] + reach]])
         return [random.uniform(edges[drawn], edges[drawn + 1])]
+
+    def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
+        counts = np.zeros_like(self._table)
+        tallies.symbols(self.symbols_of(values), weights, counts)
+        return counts[:-1, : len(self.probabilities)].T
+
+    def refit(self, statistics: Floats, prior: Prior) -> Self:
+        probabilities = proportions(statistics, self.probabilities, prior.count)
+        return type(self)(probabilities, self.symbols, self.bins)
 
 
 def _implied_symbols(rows: Any) -> list[Symbol]:

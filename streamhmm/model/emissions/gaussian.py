@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamhmm.kernels import densities
 from streamhmm.kernels.compiler import Floats, Indices
-from streamhmm.model.emissions.base import Emission, padded_rows
+from streamhmm.model.emissions.base import Emission, Prior, moments, padded_rows, ratio
 from streamhmm.model.parameters import Listed, by_name, numbers, positive
 from streamhmm.schema import Section, located
 
@@ -43,3 +43,12 @@ class Gaussian(Emission):
 
     def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
         return [random.normal(self.mean[path], self.std[path])]
+
+    def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
+        return moments(values, prior.centre[0], weights)
+
+    def refit(self, statistics: Floats, prior: Prior) -> Self:
+        weight, first, second = statistics
+        offset = ratio(first, weight, self.mean - prior.centre)
+        variance = ratio(second - first * offset, weight, self.std**2)
+        return type(self)(prior.centre + offset, np.sqrt(np.maximum(variance, prior.floor**2)))

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from streamhmm.kernels import densities
 from streamhmm.kernels.compiler import Floats, Indices
-from streamhmm.model.emissions.base import Emission, log
+from streamhmm.model.emissions.base import Emission, Prior, log, moments, ratio
 from streamhmm.model.inputs import CountInput, Input
 from streamhmm.model.parameters import Listed, by_name, numbers, require
 from streamhmm.schema import Section, located
+
+_LARGEST_COUNT = 1e300  # the log of a larger one's factorial overflows
 
 
 class Poisson(Emission):
@@ -39,7 +41,17 @@ class Poisson(Emission):
         return {name: CountInput()}
 
     def log_density(self, values: Floats, out: Floats) -> None:
-        densities.poisson(values, self._table, out)
+        densities.poisson(np.minimum(values, _LARGEST_COUNT), self._table, out)
 
     def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
         return [random.poisson(self.rate[path])]
+
+    def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
+        return moments(values, 0.0, weights)[:2]
+
+    def refit(self, statistics: Floats, prior: Prior) -> Self:
+        weight, events = statistics
+        # A state in which nothing was counted must not rule out the first event.
+        return type(self)(
+            ratio(np.maximum(events, prior.count * weight / (weight + 1)), weight, self.rate)
+        )

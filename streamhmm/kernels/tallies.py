@@ -1,0 +1,38 @@
+"""Sums over steps, weighted for each state. Missing values are left out; sums have padded rows."""
+
+import numpy as np
+
+from streamhmm.kernels import lanes
+from streamhmm.kernels.compiler import Floats, kernel
+from streamhmm.kernels.lanes import LANES, load, load_some, store
+
+
+@kernel
+def symbols(values: Floats, weights: Floats, sums: Floats) -> None:
+    """Add each step's weights to row `value` of `sums`."""
+    states, width = weights.shape[1], sums.shape[1]
+    for step in range(len(weights)):
+        value = values[np.uintp(step), 0]
+        if value == value:
+            for lane in range(0, states, LANES):
+                at = int(value) * width + lane
+                weight = load_some(weights, step * states + lane, states - lane)
+                store(sums, at, load(sums, at) + weight)
+
+
+@kernel
+def moments(values: Floats, centre: float, weights: Floats, sums: Floats) -> None:
+    """Fill three rows: the weight, and the first and second moments about `centre`."""
+    states, width = weights.shape[1], sums.shape[1]
+    for lane in range(0, states, LANES):
+        total, first, second = lanes.splat(0.0), lanes.splat(0.0), lanes.splat(0.0)
+        for step in range(len(weights)):
+            offset = values[np.uintp(step), 0] - centre
+            if offset == offset:
+                weight = load_some(weights, step * states + lane, states - lane)
+                total = total + weight
+                first = lanes.multiply_add(weight, offset, first)
+                second = lanes.multiply_add(weight, offset * offset, second)
+        store(sums, lane, total)
+        store(sums, width + lane, first)
+        store(sums, 2 * width + lane, second)
