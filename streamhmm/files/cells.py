@@ -14,13 +14,6 @@ BLOCK_CHARACTERS = 1 << 21
 LINE = "line"
 
 
-class LineError(InputError):
-    """A mistake on one line of a file that the caller will name."""
-
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(f"line {line}: {cause}")
-
-
 def read_line(text: TextIO) -> str:
     line = text.readline(MAX_ROW_CHARACTERS)
     if len(line) == MAX_ROW_CHARACTERS:
@@ -97,15 +90,14 @@ def _find_fault(block: str, first_line: int, layout: Layout) -> InputError:
             start = reader.line_num
     except csv.Error:
         pass
-    return LineError(
-        first_line + start,
-        'a quote is unclosed or misplaced; quote the whole cell and double any " inside it',
+    return InputError(
+        f"line {first_line + start}: a quote is unclosed or misplaced; "
+        'quote the whole cell and double any " inside it'
     )
 
 
 def _too_many_cells(line: int, layout: Layout) -> InputError:
-    return LineError(
-        line,
-        f"has more cells than the table's {len(layout.columns)} columns; "
+    return InputError(
+        f"line {line}: has more cells than the table's {len(layout.columns)} columns; "
         f"put quotes around a cell that holds {layout.separator!r}",
     )

@@ -1,6 +1,7 @@
 """A column of times, in the spellings that loggers and spreadsheets use."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
@@ -17,6 +18,11 @@ _BY_ORDER = {True: ("%d/%m/%Y", "%d-%m-%Y"), False: ("%m/%d/%Y", "%m-%d-%Y", "%m
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S")
 _ZONES = ("", "%#z", "Z%z", " UTC")
 _EITHER_ORDER = r"^(\d{1,2})[-/](\d{1,2})[-/]\d{2}"
+_UNIT_IN_NAME = re.compile(r"[\s_(\[]([^\W_]+)[)\]]?$")
+_SECONDS_IN = {
+    "ns": 1e-9, "us": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "min": 60, "minutes": 60,
+    "h": 3600, "hours": 3600, "d": 86_400, "days": 86_400,
+}  # fmt: skip
 _YEAR_1000 = -30_610_224_000  # %Y also accepts "24", as the year 24
 _EXCEL_1970 = 25_569  # in days since Excel's day 0
 _QUARTER_HOUR = 900  # zones change their offset on one
@@ -39,8 +45,12 @@ def _leading_numbers(cells: pl.Series) -> list[pl.Series]:
     return parts.cast(pl.Int8, strict=False).get_columns()
 
 
-def epoch_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Seconds from epoch numbers whose size tells their unit; NaN where one is too large."""
+def epoch_seconds(numbers: NDArray[np.float64], column: str) -> NDArray[np.float64]:
+    """Seconds, or NaN if too large. The unit is in the column's name, or told by size."""
+    named = _UNIT_IN_NAME.search(column.casefold())
+    if named and named[1] in _SECONDS_IN:
+        numbers = numbers * _SECONDS_IN[named[1]]
+        return np.where(np.abs(numbers) < EPOCH_LIMIT, numbers, np.nan)
     fits = [np.abs(numbers) < float(EPOCH_LIMIT * unit) for unit in EPOCH_UNITS]
     seconds: NDArray[np.float64] = numbers / np.select(fits, EPOCH_UNITS, np.nan)
     return seconds

@@ -68,7 +68,7 @@ def decode_table(
 def _stream_lengths(table: Table) -> Counter[str]:
     """Knowing where each stream ends lets its last steps out, and the rows that wait on them."""
     lengths: Counter[str] = Counter()
-    for chunk in table.scan() if table.stream_column else ():
+    for chunk in table.chunks(progress=False) if table.stream_column else ():
         if (streams := chunk.streams()) is not None:
             lengths.update(dict(streams.value_counts().iter_rows()))
     return lengths

@@ -140,7 +140,8 @@ class _Header:
         if self._optional and data is None:
             candidates = [row for row in candidates if self.matches(row)]
         if not candidates:
-            return None, rows[rows.index(data) if data else 0 :]
+            valued = (n for n, row in enumerate(rows) if any(map(self._is_value, row.cells)))
+            return None, rows[next(valued, 0) :]
         ends = {row.end for row in rows}
 
         def likeness(row: _Row) -> tuple[int, int, bool]:

@@ -1,20 +1,17 @@
 """A user's table, read a chunk at a time by column name."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-import polars as pl
-from numpy.typing import NDArray
-
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files import dates
 from streamhmm.files.cells import LINE, read_cells, read_line
-from streamhmm.files.layout import MISSING_WORDS, TIME_NAMES, bare_key, find_layout, name_key
+from streamhmm.files.chunk import Chunk
+from streamhmm.files.layout import TIME_NAMES, bare_key, find_layout, name_key
 from streamhmm.files.numbers import doubtful, parse_numbers, proven_mark
 from streamhmm.files.options import TableOptions
 from streamhmm.files.source import OnProgress, rereadable, source_name
@@ -66,7 +63,7 @@ class Table:
         self.columns = self._layout.columns
         self._marks: dict[str, str] = {}
         self._day_first = options.day_first
-        if (first := next(self.scan(), None)) is None:
+        if (first := next(self._scan(), None)) is None:
             raise InputError(f"{name}: has no rows of data")
         self._first = first
         self.stream_column = self.column(options.stream) if options.stream else self.find("stream")
@@ -102,20 +99,20 @@ class Table:
         numbers = parse_numbers(cells, ".").fill_null(parse_numbers(cells, ","))
         return 2 * numbers.null_count() < len(cells) or cells.is_empty()
 
-    def chunks(self, rows: int = CHUNK_ROWS) -> Iterator["Chunk"]:
+    def chunks(self, rows: int = CHUNK_ROWS, *, progress: bool = True) -> Iterator[Chunk]:
         """The rows in order, at most `rows` at a time, without the empty ones."""
-        for chunk in self.scan(rows, self._on_progress):
+        for chunk in self._scan(rows, self._on_progress if progress else None):
             self._refuse_notes(chunk)
             yield chunk
 
-    def decimal_mark(self, name: str, chunk: "Chunk") -> str:
+    def decimal_mark(self, name: str, chunk: Chunk) -> str:
         """The column's decimal mark, as far as this chunk needs one."""
         if mark := self.options.decimal or self._marks.get(name):
             return mark
         cells = chunk.cells(name)
         mark = proven_mark(cells)
         if mark is None and (unsure := doubtful(cells, self._layout.separator)).any():
-            proofs = (proven_mark(later.cells(name)) for later in self.scan())
+            proofs = (proven_mark(later.cells(name)) for later in self._scan())
             others = {proven_mark(each) for each in chunk.frame.drop(LINE)} - {None}
             mark = next(filter(None, proofs), others.pop() if len(others) == 1 else None)
             if mark is None:
@@ -127,11 +124,11 @@ class Table:
             self._marks[name] = mark
         return mark or "."
 
-    def day_first(self, chunk: "Chunk") -> bool:
+    def day_first(self, chunk: Chunk) -> bool:
         """Whether dates such as 01/02/2026 start with the day; any row of the file may show it."""
         name = self.time_columns[0]
         if self._day_first is None and (unsure := dates.order_matters(chunk.cells(name))).any():
-            proofs = (dates.proven_day_first(later.cells(name)) for later in self.scan())
+            proofs = (dates.proven_day_first(later.cells(name)) for later in self._scan())
             self._day_first = next((proof for proof in proofs if proof is not None), None)
             if self._day_first is None:
                 cause = "may start with the day or the month; give --day-first or --month-first"
@@ -163,10 +160,9 @@ class Table:
                     "as CSV in UTF-8, or give --encoding (such as cp1252 or utf-16)"
                 ) from None
 
-    def scan(
+    def _scan(
         self, rows: int = CHUNK_ROWS, on_progress: OnProgress | None = None
-    ) -> Iterator["Chunk"]:
-        """As `chunks`, for a look ahead: rows of notes are not refused."""
+    ) -> Iterator[Chunk]:
         clock = dates.WallClock(self.options.timezone)
         size = self._file.stat().st_size
         with self._open() as text:
@@ -187,7 +183,7 @@ class Table:
             return date, time
         return (time,)
 
-    def _refuse_notes(self, chunk: "Chunk") -> None:
+    def _refuse_notes(self, chunk: Chunk) -> None:
         """A row of totals or units would pass for a reading wherever its label is not read."""
         cause = "starts a row that is no reading; remove rows of totals, units and notes"
         if self.time_columns:
@@ -198,106 +194,3 @@ class Table:
         last = labels[-1] or ""
         if _SUMMARY.fullmatch(last) and last not in self._symbols and (labels == last).sum() == 1:
             raise chunk.error(len(chunk) - 1, self.columns[0], f"{quoted(last)} {cause}")
-
-
-class Chunk:
-    """Consecutive rows of a table. A cell that cannot be read is an error that names its place."""
-
-    def __init__(self, table: Table, frame: pl.DataFrame, clock: dates.WallClock) -> None:
-        self._table, self.frame, self._clock = table, frame, clock
-
-    def __len__(self) -> int:
-        return self.frame.height
-
-    def cells(self, name: str) -> pl.Series:
-        """The column as written, null where empty."""
-        return self.frame.to_series(self._table.columns.index(self._table.column(name)))
-
-    def text(self, name: str, symbols: Collection[str] = ()) -> pl.Series:
-        """The same, also null for a word that means "missing" and is not among `symbols`."""
-        cells = self.cells(name)
-        missing = MISSING_WORDS - {symbol.casefold() for symbol in symbols}
-        short = cells.filter(cells.str.len_bytes() <= max(map(len, MISSING_WORDS))).unique()
-        found = short.filter(short.str.to_lowercase().is_in(missing))
-        return cells.set(cells.is_in(found.to_list()), None) if len(found) else cells
-
-    def numbers(
-        self, name: str, read_word: Callable[[str], float] | None = None
-    ) -> NDArray[np.float64]:
-        """Finite numbers, NaN where missing. `read_word` gets the cells that are neither."""
-        numbers = parse_numbers(self.cells(name), self._table.decimal_mark(name, self))
-        values = numbers.to_numpy(writable=True)
-        if numbers.null_count():
-            words = self.text(name).set(numbers.is_not_null(), None)
-            # A word with digits is a number gone wrong, whatever `read_word` would make of it.
-            wrong = words.str.contains(r"\d") if read_word else words.is_not_null()
-            self.refuse(wrong, name, "is not a number")
-            if read_word and words.count():
-                values = np.where(numbers.is_null(), self.translate(words, name, read_word), values)
-        self.refuse(numbers.is_infinite(), name, "is not a finite number")
-        return values
-
-    def translate(
-        self, cells: pl.Series, name: str, read: Callable[[str], float]
-    ) -> NDArray[np.float64]:
-        """`read` of each cell, called once for each spelling; NaN for null."""
-        meanings = {}
-        for word in cells.drop_nulls().unique(maintain_order=True):
-            try:
-                meanings[word] = read(word)
-            except InputError as error:
-                raise self.error((cells == word).arg_true()[0], name, str(error)) from None
-        return cells.replace_strict(meanings, default=None, return_dtype=pl.Float64).to_numpy()
-
-    def streams(self) -> pl.Series | None:
-        """Each row's stream, if the table has streams."""
-        if (name := self._table.stream_column) is None:
-            return None
-        self.refuse(self.cells(name).is_null(), name, "names no stream")
-        return self.cells(name)
-
-    def time_text(self) -> pl.Series | None:
-        """Each row's time as written, if the table has times."""
-        if not self._table.time_columns:
-            return None
-        first, *clock = map(self.cells, self._table.time_columns)
-        return first + " " + clock[0] if clock else first
-
-    def times(self) -> NDArray[np.float64]:
-        """Epoch seconds. Ask once for each chunk, in order: a repeated hour is told by order."""
-        table, text = self._table, self.time_text()
-        if text is None:
-            raise InputError(f"{table.name}: has no column of times; name it with --time")
-        name, spelling = table.time_columns[0], table.time_format()
-        if spelling == "epoch":
-            seconds, wall = dates.epoch_seconds(self.numbers(name)), np.zeros(len(self), np.bool_)
-        elif spelling == "excel":
-            seconds, wall = (
-                dates.excel_wall_seconds(self.numbers(name)),
-                np.ones(len(self), np.bool_),
-            )
-        else:
-            day_first = bool(spelling) or table.day_first(self)
-            seconds, wall = dates.parse_dates(text, spelling, day_first)
-        if (bad := np.flatnonzero(np.isnan(seconds))).size:
-            cause = f"{_shown(text[int(bad[0])])} is not a time; --date-format can give its pattern"
-            raise self.error(int(bad[0]), name, cause)
-        if wall.any():
-            streams = self.streams()
-            streams = None if streams is None else streams.filter(wall)
-            seconds[wall] = self._clock.to_epoch(seconds[wall], streams)
-        return seconds
-
-    def refuse(self, wrong: pl.Series, name: str, cause: str) -> None:
-        """Raise for the first cell of a column that is `wrong`, if any is."""
-        if wrong.any():
-            row = wrong.arg_true()[0]
-            raise self.error(row, name, f"{_shown(self.cells(name)[row])} {cause}")
-
-    def error(self, row: int, name: str, cause: str) -> InputError:
-        place = f"line {self.frame[LINE][row]}, column {quoted(self._table.column(name))}"
-        return InputError(f"{self._table.name}: {place}: {cause}")
-
-
-def _shown(cell: str | None) -> str:
-    return "an empty cell" if cell is None else quoted(cell)

@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from streamhmm.cli.main import main
 from streamhmm.files import cells
 from streamhmm.files.decoding import decode_table
 from streamhmm.files.readings import open_for_model
+from tests.support.needs import ROOT, shared
 
 STATES = 'states = ["s0", "s1"]\n'
 STEPPED = STATES + "transitions = [[0.9, 0.1], [0.2, 0.8]]\n"
@@ -143,6 +145,28 @@ def test_real_gaps_drive_a_continuous_model(decode):
     assert filtered(decode(TIMED, "v\nNA\nNA", "--interval", "10s")) == [1, 0.913606]
 
 
+@pytest.mark.parametrize("header", ["v_s1,v_s0", "p_s1,p_s0", "S1,S0"])
+def test_a_classifier_takes_a_column_for_each_state(decode, header):
+    model = STEPPED + '[emissions.v]\nfamily = "classifier"\npriors = [0.5, 0.5]'
+    assert filtered(decode(model, f"{header}\n0.3,0.7\nNA,NA")) == [0.7, 0.69]
+
+
+def test_a_washer_day_is_one_cycle(decode):
+    emission = "bins = [5, 30]\nprobabilities = [[0.998, 0.001, 0.001], [0.1, 0.3, 0.6]]"
+    model = f"""{STATES}transitions = [[0.9999, 0.0001], [0.001, 0.999]]
+[emissions.power]\nfamily = "categorical"\n{emission}"""
+    day = shared("data/washer/dev_D338C9_2012.05.16.csv").read_bytes()
+    columns = decode(model, day, "--columns", "time,power")
+    assert columns["time"][0] == "16/05/2012 00:00:07"
+    assert len(columns["state"]) == day.count(b"\n")
+    assert [state for state, _ in groupby(columns["state"])] == ["s0", "s1", "s0"]
+
+
+def test_the_example_in_the_docs(decode):
+    model = (ROOT / "config/models/seaweed.toml").read_text()
+    assert decode(model, "seaweed\ndry\ndamp\nsoggy\n")["state"] == ["sunny", "rainy", "rainy"]
+
+
 def test_text_is_no_formula(decode):
     model = SYMBOLS.replace('"s0"', '"=s0"')
     columns = decode(model, 'stream,time,v\n"=1+1,2",-5,a\n@x,-1+1,a\n')
@@ -160,6 +184,7 @@ def test_text_is_no_formula(decode):
         (SYMBOLS, "v\na\n", ["--interval", "1s"], "one step for each row"),
         (SYMBOLS, "v\na\n", ["--timezone", "Mars"], "unknown time zone"),
         (SYMBOLS, "stream,v\nx,a\n,a\n", [], "line 3, column 'stream': an empty cell names no"),
+        (SYMBOLS, "time,stream,v\n1,x,a\nTotal,,\n", [], "'Total' starts a row that is no"),
         (SYMBOLS, '{"tst":1,"topic":"t","payload":"a"}\n', [], "backtest"),
         (NUMBERS, "v\n1\nhigh\n", [], "line 3, column 'v': 'high' is not a number"),
         (COUNTS, "v\n1\n\n2.5\n", [], "line 4, column 'v': 2.5 is not a count"),

@@ -61,6 +61,7 @@ def test_spellings_of_one_table(read, content):
     [
         ("1;5\n2;6\n", {"columns": ("time", "power")}, [5, 6]),
         ("Washer\n\n1;5\n2;6\n", {"columns": ("time", "power")}, [5, 6]),
+        ("1;\n2;6\n3;7\n", {"columns": ("time", "power")}, [NAN, 6, 7]),
         ("t;W\n1;5\n2;6\n", {"columns": ("time", "power")}, [5, 6]),
         ("hall,5,1\nhall,6,1\n", {"columns": ("stream", "power")}, [5, 6]),
         ("1,5\n2,5\n", {"columns": ("power",), "decimal": ","}, [1.5, 2.5]),
@@ -135,6 +136,13 @@ def test_spellings_of_one_time(read, text):
 )
 def test_the_order_of_a_date(read, rows, options, days):
     assert_array_equal((read(f"date;power\n{rows}", "time", **options) - JANUARY_15) / 86400, days)
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds"), [("Time (ms)", 1.5), ("time [min]", 90_000), ("time", 1500)]
+)
+def test_a_unit_in_the_name_of_the_times(read, name, seconds):
+    assert read(f"{name},power\n1500,5\n", "time") == [seconds]
 
 
 def test_date_and_time_in_two_columns(read):
