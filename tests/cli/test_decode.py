@@ -164,7 +164,7 @@ def test_a_washer_day_is_one_cycle(decode):
 
 def test_the_example_in_the_docs(decode):
     model = (ROOT / "config/models/seaweed.toml").read_text()
-    assert decode(model, "seaweed\ndry\ndamp\nsoggy\n")["state"] == ["sunny", "rainy", "rainy"]
+    assert decode(model, "seaweed\ndry\ndamp\nsoggy\n")["state"] == ["sunny", "cloudy", "rainy"]
 
 
 def test_text_is_no_formula(decode):
