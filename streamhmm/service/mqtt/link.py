@@ -226,7 +226,6 @@ class Link:
         self._channel.set_reading(not enough)
 
     def _on_data(self, data: bytes) -> None:
-        self._silent_pings = 0
         if self._leaving:
             return
         messages: list[Incoming] = []
@@ -239,6 +238,8 @@ class Link:
         self._on_progress()
 
     def _on_progress(self) -> None:
+        # Room to write is a sign of life too: on a slow line, our pings wait behind our messages.
+        self._silent_pings = 0
         if not self._outbox.empty and not self._leaving:
             self.publish([])
         self._rouse()

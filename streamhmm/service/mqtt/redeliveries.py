@@ -12,10 +12,12 @@ from streamhmm.wire.messages import Incoming
 
 _IDS = 65535  # Packet ids run from 1 to this, then start again.
 _HALF = _IDS // 2
+_LONGEST_SPAN = _IDS - 1
 _LOW_IDS = 16
+_RARE = 16  # A checksum that so few ids have does not meet its own id by chance.
 _STEPS_THAT_SHOW_A_COUNTER = 8
 _SKIPPED, _BLANK = 0, 1  # Checksums of an id that we never saw, and of a message with no topic.
-_HEADER = struct.Struct("<HHQ?Q")
+_HEADER = struct.Struct("<HHHQ?Q")
 
 
 class Redeliveries:
@@ -32,10 +34,12 @@ class Redeliveries:
         self._checksums = array("I", bytes(4 * _IDS))  # By id modulo _IDS.
         self._newest = 0
         self._span = 0  # How many ids, up to the newest, have a checksum from this lap.
+        self._reach = _HALF  # How far behind the newest an id is taken to be old.
         self._steps = 0  # How often ids have gone up by one since they last fell back.
         self._reuses_ids = False
 
     def connected(self, session_present: bool) -> None:
+        self._reach = _HALF
         if not session_present:
             self._newest = self._span = self._steps = 0
             self._reuses_ids = False
@@ -60,15 +64,17 @@ class Redeliveries:
         return fresh
 
     def dump(self) -> bytes:
-        span = min(self._span, _HALF)
-        header = _HEADER.pack(self._newest, span, self._steps, self._reuses_ids, self.dropped)
+        span = min(self._span, _LONGEST_SPAN)
+        header = _HEADER.pack(
+            self._newest, span, self._reach, self._steps, self._reuses_ids, self.dropped
+        )
         return header + self._ring()[self._slots(self._newest, span)].astype("<u4").tobytes()
 
     @classmethod
     def load(cls, dumped: bytes) -> Self:
         self = cls()
         header = _HEADER.unpack_from(dumped)
-        self._newest, self._span, self._steps, self._reuses_ids, self.dropped = header
+        self._newest, self._span, self._reach, self._steps, self._reuses_ids, self.dropped = header
         checksums = np.frombuffer(dumped, "<u4", self._span, _HEADER.size)
         self._ring()[self._slots(self._newest, self._span)] = checksums
         return self
@@ -78,10 +84,22 @@ class Redeliveries:
         return not self._reuses_ids or self._steps >= _HALF
 
     def _has_seen(self, packet_id: int, checksum: int) -> bool:
-        recent = (self._newest - packet_id) % _IDS < min(self._span, _HALF)
-        return recent and self._trusted and self._checksums[packet_id % _IDS] in (checksum, _BLANK)
+        behind = (self._newest - packet_id) % _IDS
+        if behind >= min(self._span, _LONGEST_SPAN) or not self._trusted:
+            return False
+        if self._checksums[packet_id % _IDS] not in (checksum, _BLANK):
+            return False
+        # While it sends a large backlog, Mosquitto can fall more than half a lap behind our
+        # acknowledgements. An id that far back might as well be ahead, so the content decides.
+        if behind >= self._reach:
+            lap = self._ring()[self._slots(self._newest, min(self._span, _LONGEST_SPAN))]
+            if not 0 < np.count_nonzero(lap == checksum) <= _RARE:
+                return False
+        self._reach = max(behind, _HALF)
+        return True
 
     def _jump(self, packet_id: int) -> None:
+        self._reach = _HALF
         ahead = (packet_id - self._newest) % _IDS
         # A pool of ids that had grown past half their range also comes back to its first.
         fell_back = not 0 < ahead <= _HALF or (packet_id == 1 and ahead > 1)

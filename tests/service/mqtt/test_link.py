@@ -249,3 +249,22 @@ async def test_nagle_is_off(options):
         ca_file = broker.certificates and broker.certificates.ca_file
         async with connect(BrokerConfig(url=broker.url, ca_file=ca_file)) as link:
             assert link._channel._tcp.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+async def test_drain_waits_for_confirmations_but_not_behind_a_flood():
+    flood = asyncio.Event()
+
+    async def script(_, writer):
+        writer.write(ACCEPTED)
+        await flood.wait()
+        writer.write(TINY * 200_000)
+
+    async with scripted_broker(script) as config, connect(config) as link:
+        link.publish(numbered("s", 20_000))
+        draining = asyncio.create_task(link.drain())
+        assert not (await asyncio.wait([draining], timeout=0.1))[0]
+        flood.set()
+        await draining
+        with pytest.raises(LinkError, match="unread messages"):
+            await link.flush()
+        assert len(await collect(link, 200_000)) == 200_000

@@ -1,4 +1,5 @@
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_a_counter_with_lost_acknowledgements_gives_each_message_once():
         reloaded = Redeliveries.load(reloaded.dump())
         assert len(kept.sift(batch)) == len(reloaded.sift(batch)) == stop - seen
         seen = stop
-    assert kept.dump() == reloaded.dump() and len(kept.dump()) < 132_000
+    assert kept.dump() == reloaded.dump() and len(kept.dump()) < 263_000
     assert kept.dropped == 0
 
 
@@ -95,3 +96,28 @@ async def test_what_mosquitto_drops_is_counted(protocol):
             received += await collect(link, 1)
     assert payloads(redeliveries.sift(received))[-2:] == [b"29", b"last"]
     assert redeliveries.dropped == 70
+
+
+async def test_crashes_while_a_backlog_wraps_its_ids(config):
+    backlog, redeliveries, fresh = numbered("s", 80_000), Redeliveries(), []
+    async with connect(config, persistent=True) as link:
+        await link.subscribe(["s"])
+    await send(config, backlog)
+    while len(fresh) < len(backlog):
+        with suppress(InterruptedError):
+            async with connect(config, persistent=True) as link:
+                redeliveries.connected(link.session_present)
+                goal, batch = min(len(fresh) + 15_000, len(backlog)), []
+                while len(fresh) < goal:
+                    link.acknowledge(batch)
+                    batch = await collect(link, 1, acknowledge=False)
+                    fresh += redeliveries.sift(batch)
+                raise InterruptedError
+    assert payloads(fresh) == payloads(backlog)
+    assert redeliveries.dropped == 0
+
+
+def test_an_equal_reading_a_lap_later_is_new_even_after_a_gap():
+    redeliveries = Redeliveries()
+    redeliveries.sift(counted(0, 70_000))
+    assert len(redeliveries.sift(counted(70_500, 70_600, duplicate=True))) == 100
