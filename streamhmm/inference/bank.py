@@ -8,15 +8,15 @@ import numpy as np
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import streams as layout
 from streamhmm.kernels.chain import ONE_MATRIX, Chain
-from streamhmm.kernels.compiler import Floats, Indices, Pointers, bound
+from streamhmm.kernels.compiler import Floats, Indices, bound
 from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
-from streamhmm.kernels.viterbi import merged_rows, trace
 
 Reason = Literal["merged", "ended", "forced", "provisional"]
 
 NO_TIMES: Floats = np.empty(0)
+_NO_STATES: Indices = np.empty(0, np.intp)
 NO_TABLE: Floats = np.empty((0, 4))
 
 
@@ -39,6 +39,7 @@ class Settled(NamedTuple):
     slot: int
     row: int  # it came before this row of the batch
     piece: Piece
+    provisional: Piece | None  # what followed it at the time
 
 
 class Steps(NamedTuple):
@@ -87,6 +88,8 @@ class Bank:
             *(dynamics.chain, self._streams, 0, ONE_MATRIX, NO_TIMES, NO_TABLE, ONE_MATRIX),
             *(0, NO_TABLE, NO_TABLE),
         )
+        self._agreed_rows = bound(layout.agreed_rows, self._streams, 0, self._roots)
+        self._take_rows = bound(layout.take_rows, self._streams, 0, 0, _NO_STATES)
 
     def open(self, initial: Floats | None = None) -> int:
         """The slot of a new stream. `initial` replaces the model's, over hidden states."""
@@ -171,9 +174,9 @@ class Bank:
             if why == layout.NEEDS_ROOM:
                 self.compact(spare=self.undecided(slot) + len(evidence) - row)
             elif why == layout.WINDOW_FULL:
-                settled += [Settled(slot, row, piece) for piece in self.relieve(slot)]
+                settled += [Settled(slot, row, *pieces) for pieces in self.relieve(slot)]
             else:
-                settled.append(Settled(slot, row, self.end(slot)))
+                settled.append(Settled(slot, row, self.end(slot), None))
                 self._reset(slot, self.dynamics.reopening(evidence[row]))
 
     def next_step(self, slot: int) -> int:
@@ -194,17 +197,17 @@ class Bank:
 
     def traceback(self, slot: int) -> Piece:
         """Take the steps that every surviving path agrees on. There may be none."""
-        window = self._streams.windows[slot]
-        pointers, scores = self._trellis(slot)
-        agreed = merged_rows(pointers, scores, self._roots[slot], window[CHECKED])
-        piece = self._take(slot, agreed, "merged")
-        window[CHECKED] = len(pointers) - agreed
-        return piece
+        if agreed := self._agreed(slot):
+            return self._take(slot, agreed, "merged")[0]
+        return Piece(self.next_step(slot) - self.undecided(slot), "merged", _NO_STATES, NO_TIMES)
 
-    def relieve(self, slot: int) -> list[Piece]:
+    def decide(self, slot: int) -> tuple[Piece, Piece]:
+        """The same, with the provisional rest, which costs a walk through the whole window."""
+        return self._take(slot, self._agreed(slot), "merged")
+
+    def relieve(self, slot: int) -> list[tuple[Piece, Piece]]:
         """Take what has merged and, while the window is still full, its older half."""
-        merged = self.traceback(slot)
-        pieces = [merged] if len(merged.states) else []
+        pieces = [self._take(slot, agreed, "merged")] if (agreed := self._agreed(slot)) else []
         while self.undecided(slot) >= self._max_window:
             pieces.append(self._take(slot, max(1, self.undecided(slot) // 2), "forced"))
             self._streams.windows[slot, CHECKED] = 0
@@ -212,38 +215,29 @@ class Bank:
 
     def end(self, slot: int) -> Piece:
         """Take the rest of the best path. The slot's next step starts a new episode."""
-        piece = self._take(slot, self.undecided(slot), "ended")
+        piece, _ = self._take(slot, self.undecided(slot), "ended")
         self._reset(slot, self.dynamics.opening)
         return piece
 
     def provisional(self, slot: int) -> Piece:
         """Today's best path through the undecided steps."""
-        return self._best(slot, self.undecided(slot), "provisional")
+        return self._take(slot, 0, "merged")[1]
 
-    def _trellis(self, slot: int) -> tuple[Pointers, Floats]:
-        base, _, length, _, _ = self._streams.windows[slot].tolist()
-        scores = self._streams.filters[slot, BEST, : self._states]
-        return self._streams.pointers[base : base + length], scores
+    def _agreed(self, slot: int) -> int:
+        """The caller has to take these rows."""
+        return self._agreed_rows(self._streams, slot, self._roots)
 
-    def _best(self, slot: int, count: int, reason: Reason) -> Piece:
+    def _take(self, slot: int, count: int, reason: Reason) -> tuple[Piece, Piece]:
+        """Split the best path after `count` steps, and drop those from the window."""
         base, _, length, _, next_step = self._streams.windows[slot].tolist()
-        path = np.empty(length if count else 0, np.intp)
-        if count:
-            trace(*self._trellis(slot), path)
+        path, start = np.empty(length, np.intp), next_step - length
+        times = self._streams.times[base : base + length].copy() if self._keeps_times else NO_TIMES
+        self._take_rows(self._streams, slot, count, path)
+        path = self.dynamics.show_path(path)
         # A short piece must not keep a long window's path alive.
-        states = self.dynamics.show_path(
-            path[:count] if 2 * count > length else path[:count].copy()
-        )
-        times = self._streams.times[base : base + count].copy() if self._keeps_times else NO_TIMES
-        return Piece(next_step - length, reason, states, times)
-
-    def _take(self, slot: int, count: int, reason: Reason) -> Piece:
-        piece = self._best(slot, count, reason)
-        if count:
-            base, _, length, _, _ = self._streams.windows[slot].tolist()
-            layout.move_rows(self._streams, base + count, self._streams, base, length - count)
-            self._streams.windows[slot, LENGTH] = length - count
-        return piece
+        taken = path[:count].copy() if length > 2 * count + 64 else path[:count]
+        rest = Piece(start + count, "provisional", path[count:], times[count:])
+        return Piece(start, reason, taken, times[:count]), rest
 
     def _reset(self, slot: int, filter: Floats) -> None:
         self._streams.filters[slot] = filter
@@ -306,6 +300,7 @@ class Bank:
         filter[2, OFFSET] = old[2, OFFSET] + old[2, LEVEL]
         filter[BEST, : self._states] = old[BEST, order]
         self._streams.filters[slot] = filter
-        pointers, _ = self._trellis(slot)
+        base = self._streams.windows[slot, BASE]
+        pointers = self._streams.pointers[base : base + self.undecided(slot)]
         pointers[:] = np.argsort(order)[pointers[:, order]]
         return slot

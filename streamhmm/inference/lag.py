@@ -15,26 +15,43 @@ from streamhmm.kernels.forward import forward
 class Lagged(msgspec.Struct, array_like=True, gc=False):
     """A stream's last few steps, oldest first. Arrays are little-endian float64."""
 
-    filter: bytes  # at the oldest step, before what `evidence` still holds for it
+    filter: bytes = b""  # at the oldest step, before what `evidence` still holds for it
     evidence: bytes = b""
     times: bytes = b""
 
+    def follow(
+        self, dynamics: Dynamics, lag: int, step: int, row: Floats, filtered: Floats, time: float
+    ) -> Floats | None:
+        """Add a step, with its evidence and its filtered probabilities over hidden states.
 
-def follow(dynamics: Dynamics, lagged: Lagged, lag: int, row: Floats, time: float) -> Floats | None:
-    """Add a step's evidence. Return the probabilities `lag` steps back, if there are that many."""
-    lagged.evidence += row.tobytes()
-    lagged.times += np.float64(time).tobytes()
-    times = np.frombuffer(lagged.times, "<f8")
-    if len(times) <= lag:
-        return None
-    filter = np.frombuffer(lagged.filter, "<f8").reshape(4, -1).copy()
-    evidence = np.frombuffer(lagged.evidence, "<f8").reshape(len(times), -1).copy()
-    window = replace(of_evidence(dynamics, evidence, times), opening=filter)
-    smoothed = dynamics.show(expectations(window, count=False).smoothed[0])
+        Return the probabilities `lag` steps back, if we have seen that many.
+        """
+        if step == 0 and row.any():
+            self._begin(dynamics.reopening(row), row, time)
+        elif step == 0 or not self.times:
+            self._begin(dynamics.filter_from(filtered), np.zeros_like(row), time)
+        else:
+            self.evidence += row.tobytes()
+            self.times += np.float64(time).tobytes()
+        return self._smooth_oldest(dynamics) if len(self.times) > 8 * lag else None
 
-    chain, matrix_of = window.moves(0, 2)
-    forward(chain, filter, evidence, matrix_of, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
-    evidence[1] = 0
-    lagged.filter, lagged.evidence = filter.tobytes(), evidence[1:].tobytes()
-    lagged.times = lagged.times[8:]
-    return smoothed
+    def _begin(self, filter: Floats, row: Floats, time: float) -> None:
+        self.filter, self.evidence = filter.tobytes(), row.tobytes()
+        self.times = np.float64(time).tobytes()
+
+    def _smooth_oldest(self, dynamics: Dynamics) -> Floats | None:
+        times = np.frombuffer(self.times, "<f8")
+        filter = np.frombuffer(self.filter, "<f8").reshape(4, -1).copy()
+        evidence = np.frombuffer(self.evidence, "<f8").reshape(len(times), -1).copy()
+        window = replace(of_evidence(dynamics, evidence, times), opening=filter)
+        expected = expectations(window, count=False)
+        if expected.log_likelihood == -np.inf:  # we began from beliefs that a reload had rounded
+            self.times = b""
+            return None
+
+        chain, matrix_of = window.moves(0, 2)
+        forward(chain, filter, evidence, matrix_of, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
+        evidence[1] = 0
+        self.filter, self.evidence = filter.tobytes(), evidence[1:].tobytes()
+        self.times = self.times[8:]
+        return dynamics.show(expected.smoothed[0])

@@ -39,7 +39,8 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
     unrolled = states <= _MOST_UNROLLED
     blocked = np.zeros((count, states, padded(states) // LANES, LANES))
     blocked.reshape(count, states, -1)[..., :states] = matrices
-    used = blocked.any(axis=(0, 3)).T | unrolled
+    # The layout sets the order of sums, which must not depend on what else is in a batch.
+    used = blocked.any(axis=(0, 3)).T | (unrolled or not constant)
     used[~used.any(axis=1), 0] = True
     blocks, sources = np.nonzero(used)
     plain = blocked[:, sources, blocks].reshape(count, -1)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhmm.kernels.chain import Chain
-from streamhmm.kernels.compiler import Floats, Indices, Pointers, kernel
+from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
 from streamhmm.kernels.forward import STEP, forward
-from streamhmm.kernels.viterbi import viterbi
+from streamhmm.kernels.viterbi import merged_rows, trace, viterbi
 
 BEST = 3  # the row of a stream's filter that holds its Viterbi scores
 
@@ -95,7 +95,34 @@ def advance(
     return row, DONE
 
 
+@inline
+def _trellis(streams: Streams, slot: int) -> tuple[Pointers, Floats]:
+    base, states = streams.windows[slot, BASE], streams.pointers.shape[1]
+    pointers = streams.pointers[base : base + streams.windows[slot, LENGTH]]
+    return pointers, streams.filters[slot, BEST][:states]
+
+
 @kernel
+def agreed_rows(streams: Streams, slot: int, roots: Pointers) -> int:
+    """How many of a window's rows have merged. They have to be taken next."""
+    pointers, scores = _trellis(streams, slot)
+    agreed = merged_rows(pointers, scores, roots[slot], streams.windows[slot, CHECKED])
+    streams.windows[slot, CHECKED] = len(pointers) - agreed
+    return agreed
+
+
+@kernel
+def take_rows(streams: Streams, slot: int, count: int, path: Indices) -> None:
+    """Write the best path through the whole window, and drop its first `count` rows."""
+    pointers, scores = _trellis(streams, slot)
+    trace(pointers, scores, path)
+    if count:
+        base = streams.windows[slot, BASE]
+        move_rows(streams, base + count, streams, base, len(pointers) - count)
+        streams.windows[slot, LENGTH] -= count
+
+
+@inline
 def move_rows(old: Streams, source: int, new: Streams, target: int, count: int) -> None:
     """The two ranges may overlap only where `target` comes first."""
     for nth in range(count):

@@ -132,7 +132,7 @@ def trace(pointers: Pointers, scores: Floats, path: Indices) -> None:
         row -= 1
 
 
-@kernel
+@inline
 def merged_rows(pointers: Pointers, scores: Floats, roots: Pointers, checked: int) -> int:
     """How many leading rows every surviving path agrees on.
 

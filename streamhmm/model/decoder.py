@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.inference import lag
 from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Piece, Settled
+from streamhmm.inference.lag import Lagged
 from streamhmm.kernels.compiler import Floats
+from streamhmm.kernels.forward import STEP
 from streamhmm.model.model import Model, Observations
 
 
@@ -52,7 +53,7 @@ class Decoder:
         self._slots = np.full(self._dynamics.rows_at_once, self._bank.open())
         self._waiting: list[Piece] = []
         self._lag = smoothing_lag
-        self._lagged = lag.Lagged(b"")
+        self._lagged = Lagged()
         self._latest = -np.inf
         self.smoothed: Smoothed | None = None
 
@@ -144,31 +145,30 @@ class Decoder:
             self._latest = seconds[-1]
         filtered = np.empty((sequence.steps, len(self._dynamics.initial)))
         for start, stop in sequence.stretches():
-            evidence, first = sequence.evidence(start, stop), self._bank.next_step(0)
-            settled = self._bank.run(
-                self._slots, evidence, seconds[start:stop], filtered[start:stop], scores
-            )
-            self._keep(settled)
+            evidence, rows = sequence.evidence(start, stop), slice(start, stop)
+            if self._lag and scores is not self._scores:
+                scores = np.empty((len(evidence), 4))
+            self._keep(self._bank.run(self._slots, evidence, seconds[rows], filtered[rows], scores))
             if self._lag:
-                self._smooth(self._lag, evidence, seconds[start:stop], first, settled)
+                self._smooth(self._lag, evidence, filtered[rows], seconds[rows], scores[:, STEP])
         return self._dynamics.show(filtered)
 
     def _smooth(
-        self, lag_steps: int, evidence: Floats, times: Floats, step: int, settled: list[Settled]
+        self, back: int, evidence: Floats, filtered: Floats, times: Floats, steps: Floats
     ) -> None:
-        restarts = {each.row for each in settled if each.piece.reason == "ended"}
-        for row, log_likelihoods in enumerate(evidence):
-            if row in restarts or step == 0:
-                opening = self._dynamics.reopening(log_likelihoods)
-                step, self._lagged, self.smoothed = 0, lag.Lagged(opening.tobytes()), None
+        for row, step in enumerate(steps.astype(int).tolist()):
             time = times[row] if len(times) else 0.0
-            past = lag.follow(self._dynamics, self._lagged, lag_steps, log_likelihoods, time)
-            if past is not None:
-                self.smoothed = Smoothed(step - lag_steps, self.model.states[past.argmax()], past)
-            step += 1
+            past = self._lagged.follow(
+                self._dynamics, back, step, evidence[row], filtered[row], time
+            )
+            self.smoothed = (
+                None
+                if past is None
+                else Smoothed(step - back, self.model.states[past.argmax()], past)
+            )
 
     def _keep(self, settled: list[Settled]) -> None:
-        for _, _, piece in settled:
+        for _, _, piece, _ in settled:
             states = piece.states
             if len(states) > 1 and states[0] == states[-1] and states.min() == states.max():
                 # A stream at rest takes no memory, however long its pieces wait.
