@@ -1,6 +1,7 @@
 """The entry point: finds the commands, and turns a user's mistake into exit status 2."""
 
 import pkgutil
+import warnings
 from importlib import import_module
 
 import click
@@ -25,6 +26,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
             return super().invoke(ctx)
         except InputError as error:

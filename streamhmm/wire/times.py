@@ -17,6 +17,7 @@ _EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 _LATEST = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
 _LONGEST_TEXT = 64
+_LATE_READING = 600
 _HALF_HOUR = 1800
 
 
@@ -42,8 +43,8 @@ def parse_time(value: object, zone: tzinfo | None, near: float) -> float:
 def local_seconds(wall: datetime, zone: tzinfo | None, near: float) -> float:
     """Epoch seconds of a wall-clock time.
 
-    When clocks go back, an hour comes twice, and the pass nearer to `near` is meant. A tie goes
-    to the second pass, which keeps half-hourly readings in order. An exact repeat of `near` is a
+    When clocks go back, an hour comes twice. The first pass is meant, unless it is further
+    before `near`, the previous reading, than a late one would be. An exact repeat of `near` is a
     duplicate, except on the hour or half hour, where it is the next of hourly readings.
     """
     first = wall.replace(tzinfo=zone, fold=0).timestamp()
@@ -52,7 +53,7 @@ def local_seconds(wall: datetime, zone: tzinfo | None, near: float) -> float:
         return first
     if near == first and first % _HALF_HOUR == 0:
         return second
-    return first if near - first < second - near else second
+    return first if near - first < _LATE_READING else second
 
 
 def format_time(seconds: float) -> str:

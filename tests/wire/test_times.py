@@ -42,7 +42,7 @@ def test_what_is_no_time_is_refused(value):
         parse_time(value, None, 0)
 
 
-@pytest.mark.parametrize("spacing", [5, 60, 300, 900, 1800, 3600])
+@pytest.mark.parametrize("spacing", [5, 60, 300, 900, 1800, 2700, 3600])
 @pytest.mark.parametrize("offset", [0, 1800])
 def test_readings_through_the_repeated_hour_keep_their_times(spacing, offset):
     near = start = CLOCKS_GO_BACK - 7200 + offset

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+_MODEL_KEYS = {"states", "emissions", "transitions"}
+
+
+@click.command("check")
+@click.argument("file", type=click.Path(path_type=Path))
+def command(file: Path) -> None:
+    """Validate a model, or a config with its models."""
+    from streamhmm.files.config import load
+    from streamhmm.model.model import Model
+    from streamhmm.schema import located, read_toml
+    from streamhmm.service.mqtt import check_credentials
+
+    def described(model: Model) -> str:
+        return f"states {', '.join(model.states)}; inputs {', '.join(model.inputs)}"
+
+    if read_toml(file).keys() & _MODEL_KEYS:
+        click.echo(f"{file}: a valid model: {described(Model.load(file))}")
+        return
+    config, setup = load(file)
+    with located(file):
+        check_credentials(config.broker)
+    click.echo(f"{file}: a valid config for {config.broker.address}")
+    for name, decoder in setup.decoders.items():
+        topics = ", ".join(source.topic for source in decoder.sources)
+        click.echo(f"  {name}: {described(decoder.model)}; from {topics}")
