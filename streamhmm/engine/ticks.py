@@ -1,0 +1,61 @@
+"""Stepping on a clock: readings are gathered into ticks, and held across the empty ones.
+
+Ticks fall on whole multiples of their length. The tick at T takes readings up to and including T.
+"""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+
+from streamhmm.config.setup import Column
+from streamhmm.wire.readings import Values
+
+_SLACK = 1e-6  # seconds, for the rounding of times that are meant to be on a tick
+
+
+def tick_of(time: float, length: float) -> int:
+    return math.ceil((time - _SLACK) / length)
+
+
+class Held(msgspec.Struct, array_like=True, gc=False):
+    """One column of one stream."""
+
+    value: float = math.nan
+    time: float = -math.inf  # of the reading that is held
+    until: float = -math.inf
+    gathered: float = math.nan  # the coming tick's value, if it has had readings
+    count: int = 0  # how many
+
+    def take(self, column: Column, time: float, value: float) -> None:
+        is_missing = math.isnan(value)
+        if time >= self.time:
+            self.time, self.until = time, time + column.hold + _SLACK
+            self.value = 0.0 if column.aggregate == "count" and not is_missing else value
+            if column.aggregate == "last":
+                self.gathered, self.count = value, 1
+        if is_missing or column.aggregate == "last":
+            return
+        self.count += 1
+        if self.count == 1:
+            self.gathered = value
+        elif column.aggregate == "mean":
+            self.gathered += (value - self.gathered) / self.count
+        elif column.aggregate == "max":
+            self.gathered = max(self.gathered, value)
+        elif column.aggregate == "count":
+            self.gathered += 1
+        elif value == column.on:
+            self.gathered = value
+
+    def at_tick(self, time: float) -> float:
+        if self.count:
+            self.count = 0
+            return self.gathered
+        return self.value if time <= self.until else math.nan
+
+
+def gather(held: list[Held], columns: Sequence[Column], time: float, values: Values) -> None:
+    for cell, column, value in zip(held, columns, values, strict=True):
+        if value is not None:
+            cell.take(column, time, value)

@@ -1,0 +1,184 @@
+"""Ticks, holds, and readings that carry their own times."""
+
+import pytest
+
+from streamhmm.engine.offline import run
+from streamhmm.wire.messages import Incoming
+from streamhmm.wire.times import parse_time
+from tests.support.engines import GAUSSIANS, START, M, Rig, config_text, payloads
+
+TICK = 'tick = "10s"'
+TIMED = 'field = "v"\ntime_field = "t"\n'
+SWITCH = M.replace('"a", "b"', '"off", "on"')
+RATES = M.replace(
+    "transitions = [[0.9, 0.1], [0.2, 0.8]]",
+    "initial = [1, 0]\nrates = { s0 = { s1 = 0.01 }, s1 = { s0 = 0.02 } }",
+)
+
+
+def reading(value, time):
+    return {"v": value, "t": START + time}
+
+
+def times(rig):
+    return [parse_time(each["time"], None, 0) - START for each in rig.got("estimate")]
+
+
+def beliefs(*readings, model=M):
+    return Rig(model=model).send(*readings).beliefs()
+
+
+def test_a_value_is_held_until_its_hold_runs_out():
+    rig = Rig(decoder=TICK, input='hold = "1m"').send("a").send("b", at=10).wait(90)
+    assert times(rig) == list(range(0, 91, 10))
+    assert rig.beliefs()[2:4] == [0.213610, 0.133093]
+    assert rig.beliefs() == beliefs("a", *"b" * 7, "null", "null")
+
+
+def test_a_hold_of_nothing_and_a_missing_reading():
+    rig = Rig(decoder=TICK, input='hold = "0s"').send("a", at=3).wait(20)
+    assert rig.beliefs() == beliefs("a", "null")
+    rig = Rig(decoder=TICK, input='hold = "forever"').send("a").send("unavailable", at=15).wait(30)
+    assert rig.beliefs() == beliefs("a", "a", "null", "null")
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "expected"),
+    [("last", [4, 4]), ("mean", [5, 4]), ("max", [6, 4]), ("count", [3, 0])],
+)
+def test_aggregates(aggregate, expected):
+    rig = Rig(model=GAUSSIANS, decoder=TICK, input=f'hold = "1h"\naggregate = "{aggregate}"')
+    rig.send("5", "6", "nan", "4", at=1).wait(20)
+    truth = Rig(model=GAUSSIANS).send(expected).got("estimate")
+    assert [e["log_likelihood"] for e in rig.got("estimate")] == [
+        e["log_likelihood"] for e in truth
+    ]
+
+
+@pytest.mark.parametrize("symbols", ['"off", "on"', "false, true", "0, 1"])
+def test_a_short_pulse_is_not_lost(symbols):
+    rig = Rig(model=M.replace('"a", "b"', symbols), decoder=TICK, input='hold = "forever"')
+    rig.send("OFF").send("ON", at=12).send("OFF", at=13).wait(30)
+    assert rig.beliefs() == beliefs(*"aaba")
+
+
+@pytest.mark.parametrize("offline", ["Offline", {"state": "offline"}, "false"])
+def test_going_offline_ends_the_hold_at_once(offline):
+    rig = Rig(decoder=TICK, input='hold = "forever"\navailability_topic = "s/{stream}/up"')
+    rig.send("a").send(offline, topic="s/1/up", at=15).send("online", topic="s/1/up", at=25)
+    assert rig.send("b", at=35).wait(50).beliefs() == beliefs("a", "a", "null", "null", "b", "b")
+
+
+def test_the_retained_value_of_a_dead_device_is_not_held():
+    rig = Rig(decoder=TICK, input='hold = "forever"\navailability_topic = "s/{stream}/up"')
+    rig.send("offline", topic="s/1/up", retain=True).send("a", retain=True).wait(10)
+    assert rig.beliefs() == beliefs("null", "null")
+
+
+def test_several_topics_feed_one_stream():
+    model = M + M[M.index("[emissions") :].replace(".x", ".y")
+    config = (
+        config_text(TICK, 'hold = "1h"')
+        + '[decoders.d.inputs.y]\ntopic = "y/{stream}"\nhold = "0s"'
+    )
+    rig = Rig(config, model).send("a").send("b", topic="y/1", at=5).wait(20)
+    expected = rig.engine.setup.decoders["d"].model.filter(
+        {"x": list("aaa"), "y": [None, "b", None]}
+    )
+    assert rig.beliefs() == expected[:, 0].round(6).tolist()
+
+
+def test_real_gaps_drive_a_continuous_time_model():
+    rig = Rig(model=RATES).send("null").send("null", at=10).send("null", at=3600)
+    assert rig.beliefs() == [1, 0.913606, 0.666667]
+    rig = Rig(model=RATES, input=TIMED).send([reading(None, t - 9000) for t in (0, 10, 3600)])
+    assert rig.wait(2).beliefs() == [1, 0.913606, 0.666667]
+    assert (
+        Rig(model=RATES, decoder=TICK, input='hold = "0s"').send("null").wait(10).beliefs()[1]
+        == 0.913606
+    )
+
+
+def test_spellings_of_one_instant():
+    spellings = [1700000000, 1700000000000, "2023-11-14T23:13:20+01:00", "2023-11-14 23:13:20"]
+    rig = Rig(input=TIMED + 'timezone = "Europe/Berlin"')
+    assert times(rig.send(*({"v": "a", "t": each} for each in spellings)).wait(2)) == [0] * 4
+
+
+def test_local_times_through_the_repeated_hour():
+    rig = Rig(input=TIMED + 'timezone = "Europe/Berlin"')
+    clock = ["01:50", "02:10", "02:50", "02:10", "02:50", "03:10"]
+    found = times(rig.send(*({"v": "a", "t": f"2023-10-29T{each}:00"} for each in clock)).wait(2))
+    assert [(each - found[0]) / 60 for each in found] == [0, 20, 60, 80, 120, 140]
+
+
+def test_slightly_late_readings_are_put_in_order_and_later_ones_counted():
+    rig = Rig(input=TIMED).send(reading("a", -10), reading("b", 0)).send(reading("b", -5), at=1.5)
+    rig.send(reading("a", -3), at=5).wait(10)
+    assert (times(rig), rig.beliefs()) == ([-10, -5, 0], beliefs(*"abb"))
+    assert rig.engine.outlet.trouble["d", "late"] == 1
+
+
+@pytest.mark.parametrize("ticks", [False, True])
+@pytest.mark.parametrize("wrong", [0, 86_400 * 365 * 70, START + 7200])
+@pytest.mark.parametrize("position", [0, 2])
+def test_a_wild_time_neither_blocks_the_stream_nor_spins_the_clock(ticks, wrong, position):
+    rig = Rig(decoder=TICK * ticks, input=TIMED + 'hold = "1m"' * ticks)
+    for index in range(8):
+        rig.send(
+            {"v": "b", "t": wrong} if index == position else reading("a", 10 * index), at=10 * index
+        )
+    rig.wait(75)
+    assert times(rig)[-4:] == [40, 50, 60, 70]
+    assert len(times(rig)) <= 10
+    assert rig.beliefs()[-1] > 0.9
+
+
+def test_a_device_whose_clock_is_set_back_is_followed_again():
+    rig = Rig(input=TIMED)
+    for index in range(6):
+        rig.send(reading("a", 100 * index - 3600 * (index >= 2)), at=100 * index)
+    assert times(rig.wait(600)) == [0, 100, -3300, -3200, -3100]
+
+
+def test_queued_readings_land_in_their_own_ticks_after_downtime():
+    rig = Rig(decoder=TICK, input=TIMED + 'hold = "15s"').send(reading("a", 0)).wait(15).restart()
+    rig.time = 100
+    rig.send(reading("b", 25), reading("a", 61))
+    assert rig.engine.is_behind
+    rig.wait(103)
+    assert times(rig) == list(range(0, 101, 10))
+    assert rig.beliefs() == beliefs("a", "a", "null", "b", "b", "null", "null", "a", *["null"] * 3)
+
+
+def test_catching_up_is_bounded():
+    rig = Rig(decoder=TICK, input='hold = "forever"').send("a").wait(10).restart()
+    rig.time = 86_400 * 365
+    rig.wait(rig.time + 10)
+    assert [(e["episode"], e["step"]) for e in rig.got("estimate")] == [(1, 0), (1, 1), (2, 0)]
+    assert rig.path() == {1: ["s0", "s0"]}
+
+
+def test_our_own_clock_going_back_does_not_stop_the_ticks():
+    rig = Rig(decoder=TICK, input='hold = "1m"').send("a").wait(10)
+    rig.time = -3605
+    rig.process([], timers=True)
+    assert times(rig.wait(-3590)) == [0, 10, -3600, -3590]
+    assert rig.beliefs() == beliefs(*"aaaa")
+
+
+def test_ending_uses_what_is_still_waiting_and_stops_the_clock():
+    rig = (
+        Rig(decoder=TICK, input=TIMED + 'hold = "1m"').send(reading("a", 0), reading("b", 11)).end()
+    )
+    assert rig.wait(1000).beliefs() == beliefs(*"aab")
+
+
+def test_an_offline_run_ticks_through_silence_and_ends():
+    rig = Rig(decoder=TICK, input='hold = "forever"')
+    recording = [
+        (START + time, Incoming("s/1", value)) for time, value in [(0, b"a"), (500_000, b"b")]
+    ]
+    published = [message for messages in run(rig.engine, recording) for message in messages]
+    assert [e["step"] for e in payloads(published, "estimate")] == list(range(50_001))
+    assert payloads(published, "path")[-1]["reason"] == "ended"

@@ -1,0 +1,143 @@
+"""An engine made from TOML text, and ways to read what it publishes."""
+
+import json
+import tomllib
+
+from streamhmm import Model
+from streamhmm.config.service import Config
+from streamhmm.config.setup import Setup
+from streamhmm.engine.engine import Engine
+from streamhmm.schema import located
+from streamhmm.wire.messages import Incoming
+
+START = 1_700_000_000.0
+
+M = """
+states = ["s0", "s1"]
+transitions = [[0.9, 0.1], [0.2, 0.8]]
+[emissions.x]
+family = "categorical"
+symbols = ["a", "b"]
+probabilities = [[0.8, 0.2], [0.3, 0.7]]
+"""
+
+GAUSSIANS = """
+states = ["s0", "s1"]
+transitions = [[0.9, 0.1], [0.2, 0.8]]
+[emissions.x]
+family = "gaussian"
+mean = [0, 10]
+std = [1, 1]
+"""
+
+
+def config_text(decoder="", input="", service="", topic="s/{stream}"):
+    """One decoder, `d`, with one input, `x`."""
+    return (
+        f'[service]\n{service}\n[decoders.d]\nmodel = "model.toml"\n{decoder}\n'
+        f'[decoders.d.inputs.x]\ntopic = "{topic}"\n{input}\n'
+    )
+
+
+def setup_of(config, model=M):
+    with located("config"):
+        parsed = Config.model_validate(tomllib.loads(config))
+    loaded = Model.from_table(tomllib.loads(model))
+    return Setup.of(parsed, dict.fromkeys(parsed.decoders, loaded))
+
+
+def strict_json(payload):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(payload, parse_constant=refuse)
+
+
+def payloads(messages, kind, stream="1", decoder="d"):
+    topic = "streamhmm/errors" if kind == "errors" else f"streamhmm/{decoder}/{stream}/{kind}"
+    return [strict_json(message.payload) for message in messages if message.topic == topic]
+
+
+def joined_path(paths):
+    """Each episode's states. Asserts that there is no gap, and that repeats agree."""
+    episodes = {}
+    for path in paths:
+        states = episodes.setdefault(path["episode"], [])
+        piece = [s["state"] for s in path["segments"] for _ in range(s["start"], s["end"])]
+        assert len(piece) == path["end"] - path["start"]
+        assert path["start"] <= len(states), "a gap in the path"
+        repeated = states[path["start"] : path["end"]]
+        assert repeated == piece[: len(repeated)], "a final step changed"
+        states += piece[len(repeated) :]
+    return episodes
+
+
+class Shelf:
+    """An archive in memory."""
+
+    def __init__(self):
+        self.records = {}
+
+    def index(self, decoder):
+        return [(r.name, r.status) for r in self.records.values() if r.decoder == decoder]
+
+    def load(self, decoder, name):
+        return self.records[decoder, name].data
+
+
+class Rig:
+    """Times are seconds after START."""
+
+    def __init__(self, config=None, model=M, **parts):
+        self.shelf, self.published, self.time = Shelf(), [], 0.0
+        self.engine = Engine(setup_of(config or config_text(**parts), model), self.shelf)
+
+    def send(self, *payloads, topic="s/1", at=None, **flags):
+        """Each payload is a message and a batch of its own."""
+        if at is not None:
+            self.wait(at - 0.001)
+            self.time = at
+        for payload in payloads:
+            text = payload if isinstance(payload, str | bytes) else json.dumps(payload)
+            data = text if isinstance(text, bytes) else text.encode()
+            self.process([Incoming(topic, data, **flags)])
+        return self
+
+    def process(self, messages, timers=False):
+        self.published += self.engine.process(messages, START + self.time, timers)
+
+    def wait(self, until):
+        while (due := self.engine.next_due - START) <= until:
+            self.time = max(self.time, due)
+            self.process([], timers=True)
+        self.time = until
+        return self
+
+    def end(self, stream="1"):
+        return self.send("end", topic=f"streamhmm/d/{stream}/command")
+
+    def checkpoint(self, idle_before=0):
+        for record in self.engine.changes():
+            self.shelf.records[record[:2]] = record
+            if record.data is None:
+                del self.shelf.records[record[:2]]
+        self.engine.saved(START + idle_before)
+
+    def restart(self):
+        self.checkpoint()
+        self.engine = Engine.resume(self.engine.head(), self.shelf)
+        return self
+
+    def reload(self, config=None, model=M, **parts):
+        self.published += self.engine.reconfigure(setup_of(config or config_text(**parts), model))
+        self.checkpoint()
+        return self
+
+    def got(self, kind, stream="1", decoder="d"):
+        return payloads(self.published, kind, stream, decoder)
+
+    def beliefs(self, stream="1", state="s0"):
+        return [round(e["probabilities"][state], 6) for e in self.got("estimate", stream)]
+
+    def path(self, stream="1"):
+        return joined_path(self.got("path", stream))
