@@ -1,0 +1,201 @@
+"""The engine, made durable: its inputs are journalled, and its state is saved now and then."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import msgspec
+import structlog
+
+from streamhmm.config.setup import Setup
+from streamhmm.engine.engine import Engine, Head
+from streamhmm.errors import InputError
+from streamhmm.service.mqtt import Redeliveries
+from streamhmm.service.store import Store, WriteError
+from streamhmm.service.vitals import Vitals
+from streamhmm.wire.messages import Incoming, Outgoing
+
+log = structlog.get_logger()
+
+_QUICK_WRITE = 0.003  # seconds; a slower disk is waited for in a thread
+_RECORDS_AT_ONCE = 500
+_RETRY_SECONDS = 0.5
+
+# A checkpoint is due when replaying the journal would take this long, or it is this large.
+_REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT, _JOURNAL_BYTES = 0.7, 4, 16 << 20
+
+
+class Entry(msgspec.Struct, array_like=True):
+    """One call of the engine."""
+
+    now: float
+    messages: list[Incoming] = []
+    timers: bool = False
+    session_present: bool | None = None  # set at each connection
+    unconfirmed_from: int = 0  # the broker has everything that earlier entries gave
+
+
+class _Checkpoint(msgspec.Struct):
+    engine: Head
+    number: int  # of the last entry that it covers
+    redeliveries: bytes
+    unconfirmed: list[Outgoing]
+
+
+class Stopped(Exception):
+    """The daemon was told to stop while the store could not be written."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Ledger:
+    def __init__(self, store: Store, setup: Setup, vitals: Vitals, stopping: asyncio.Event) -> None:
+        """Recover to the last entry, under the setup of that time. Call `reconfigure` next."""
+        self._store, self._vitals, self._stopping = store, vitals, stopping
+        self._unconfirmed: deque[tuple[int, Outgoing]] = deque()  # by the entry that gave each
+        self._number = self._journal_bytes = 0
+        self._replay_seconds = self._checkpoint_seconds = self._write_seconds = 0.0
+        try:
+            self._recover(setup)
+        except (msgspec.DecodeError, InputError) as error:
+            raise store.damaged(str(error)) from None
+
+    def _recover(self, setup: Setup) -> None:
+        subscriptions, stored = self._store.note("subscriptions"), self._store.note("checkpoint")
+        self.subscriptions = msgspec.msgpack.decode(subscriptions or b"\x90", type=list[str])
+        if stored is None:
+            self.engine, self.redeliveries = Engine(setup, self._store), Redeliveries()
+            return
+        checkpoint = msgspec.msgpack.decode(stored, type=_Checkpoint)
+        self.engine = Engine.resume(checkpoint.engine, self._store)
+        self.redeliveries = Redeliveries.load(checkpoint.redeliveries)
+        self._number = checkpoint.number
+        self._keep(checkpoint.unconfirmed)
+
+        outlet = self.engine.outlet
+        outlet.estimates_wanted = False
+        for self._number, data in self._store.journal():  # noqa: B020
+            entry = msgspec.msgpack.decode(data, type=Entry)
+            while self._unconfirmed and self._unconfirmed[0][0] < entry.unconfirmed_from:
+                self._unconfirmed.popleft()
+            self.apply(entry)
+        outlet.estimates_wanted = True
+        outlet.counts.clear()
+        outlet.trouble.clear()
+
+    @property
+    def unconfirmed(self) -> list[Outgoing]:
+        """QoS 1 messages that the broker may not have, in order."""
+        return [message for _, message in self._unconfirmed]
+
+    def confirm(self, count: int) -> None:
+        for _ in range(count):
+            self._unconfirmed.popleft()
+
+    async def commit(self, entry: Entry) -> None:
+        """Return once the entry is durable, however long the disk stays full."""
+        self._number += 1
+        entry.unconfirmed_from = self._unconfirmed[0][0] if self._unconfirmed else self._number
+        data = _encode(entry)
+        self._journal_bytes += len(data) + 256
+        await self._persist(partial(self._write, partial(self._store.append, self._number, data)))
+
+    def apply(self, entry: Entry) -> list[Outgoing]:
+        """Run the entry that was committed last, and return what to publish."""
+        started, results = time.perf_counter(), []
+        if entry.session_present is not None:
+            self.redeliveries.connected(entry.session_present)
+            if not entry.session_present:
+                results = self.engine.announce()
+        fresh = self.redeliveries.sift(entry.messages)
+        self._vitals.redelivered += len(entry.messages) - len(fresh)
+        if not entry.timers:  # a backlog, which some brokers repeat without saying so
+            for message in fresh:
+                message.duplicate = True
+        results += self.engine.process(fresh, entry.now, entry.timers)
+        self._keep(results)
+        self._replay_seconds += time.perf_counter() - started
+        return results
+
+    def _keep(self, results: list[Outgoing]) -> None:
+        self._unconfirmed += [(self._number, message) for message in results if message.qos]
+
+    async def reconfigure(self, setup: Setup) -> list[Outgoing]:
+        """The journal is replayed under its checkpoint's setup, so a new setup starts a new one."""
+        results = self.engine.reconfigure(setup)
+        self._keep(results)
+        await self.checkpoint()
+        return results
+
+    async def remember_subscriptions(self, filters: list[str]) -> None:
+        if filters != self.subscriptions:
+            save = partial(self._store.set_note, "subscriptions", _encode(filters))
+            await self._persist(partial(self._write, save))
+            self.subscriptions = filters
+
+    @property
+    def is_journal_empty(self) -> bool:
+        return not self._journal_bytes
+
+    @property
+    def is_journal_long(self) -> bool:
+        bearable = max(_REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT * self._checkpoint_seconds)
+        return self._replay_seconds > bearable or self._journal_bytes > _JOURNAL_BYTES
+
+    async def checkpoint(self) -> None:
+        await self._persist(self._write_checkpoint)
+        self._journal_bytes, self._replay_seconds = 0, 0.0
+        self.engine.saved(self.engine.outlet.now - self._vitals.config.service.idle_after)
+
+    async def _write_checkpoint(self) -> None:
+        started, changes = time.perf_counter(), self.engine.changes()
+        self._store.begin()
+        while records := list(islice(changes, _RECORDS_AT_ONCE)):
+            self._store.put(records)
+            await asyncio.sleep(0)
+        head = _Checkpoint(
+            self.engine.head(), self._number, self.redeliveries.dump(), self.unconfirmed
+        )
+        self._store.set_note("checkpoint", _encode(head))
+        self._checkpoint_seconds = time.perf_counter() - started
+        await asyncio.to_thread(self._store.commit)
+
+    async def _write(self, write: Callable[[], None]) -> None:
+        # A thread costs more than a quick disk's whole write.
+        if self._write_seconds < _QUICK_WRITE:
+            self._timed(write)
+        else:
+            await asyncio.to_thread(self._timed, write)
+
+    def _timed(self, write: Callable[[], None]) -> None:
+        started = time.perf_counter()
+        write()
+        self._write_seconds = time.perf_counter() - started
+
+    async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await write()
+                break
+            except WriteError as error:
+                self._store.roll_back()
+                if self._vitals.store_problem is None:
+                    log.error(
+                        "cannot write the store, so readings wait at the broker until we can",
+                        path=str(self._store.path),
+                        cause=str(error),
+                    )
+                self._vitals.store_problem = f"cannot write the store: {error}"
+            if self._stopping.is_set():
+                raise Stopped
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(WriteError):
+                self._store.make_room()
+        if self._vitals.store_problem is not None:
+            self._vitals.store_problem = None
+            log.info("the store can be written again")

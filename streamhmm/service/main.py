@@ -1,0 +1,132 @@
+"""The whole service: its loop, and the tasks, servers and signals around it."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import structlog
+
+from streamhmm.config.setup import Setup
+from streamhmm.errors import InputError
+from streamhmm.files.config import Loaded, load
+from streamhmm.kernels.compiler import on_first_compile
+from streamhmm.model.decoder import Decoder
+from streamhmm.service import logs, systemd
+from streamhmm.service.daemon import Daemon
+from streamhmm.service.mqtt import check_credentials
+from streamhmm.service.vitals import Vitals
+
+log = structlog.get_logger()
+
+_SILENCE_SECONDS = 120
+_RESTART_ONLY = ("state_dir", "http", "http_token", "http_hosts")
+
+
+class Loop(Protocol):
+    async def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def reload(self, loaded: Loaded) -> None: ...
+
+
+async def serve(path: Path) -> None:
+    """Run until SIGTERM or SIGINT. SIGHUP reads the config and its models again."""
+    config, setup = load(path)
+    check_credentials(config.broker)
+    logs.configure(config.service.log_level)
+    vitals = Vitals(config, setup, observers=[logs.TroubleLog()])
+    loop: Loop = Daemon(vitals)
+
+    hung_up, events = asyncio.Event(), asyncio.get_running_loop()
+    events.add_signal_handler(signal.SIGHUP, hung_up.set)
+    on_first_compile(
+        lambda: log.info("compiling kernels for this model size, which is done only once")
+    )
+    _warm_up(setup)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        events.add_signal_handler(number, loop.stop)
+
+    async with AsyncExitStack() as stack:
+        if config.broker.embedded:
+            from streamhmm.service.mqtt.embedded import embedded_broker
+
+            await stack.enter_async_context(embedded_broker(config.broker))
+        for job in (
+            systemd.report(vitals),
+            _reload(path, vitals, loop, hung_up),
+            _notice_silence(vitals),
+        ):
+            stack.callback(_in_background(job).cancel)
+        # What exists by now lives for good, and need not be searched for cycles again.
+        gc.freeze()
+        await loop.run()
+        systemd.notify("STOPPING=1")
+    log.info("stopped")
+
+
+def _in_background(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def report(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            log.error("a background task failed", exc_info=task.exception())
+
+    task = asyncio.create_task(job)
+    task.add_done_callback(report)
+    return task
+
+
+def _warm_up(setup: Setup) -> None:
+    """Load or compile the kernels now, so that no reading waits for them."""
+    for decoder in setup.decoders.values():
+        stream = Decoder(decoder.model, smoothing_lag=decoder.config.smoothing_lag and 1)
+        stream.update_many({name: [None] * 2 for name in decoder.model.inputs}, np.arange(2))
+
+
+async def _reload(path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event) -> None:
+    while await hung_up.wait():
+        hung_up.clear()
+        try:
+            loaded = await asyncio.to_thread(load, path)
+            check_credentials(loaded.config.broker)
+        except InputError as error:
+            vitals.reload_problem = str(error)
+            log.error(
+                "the reload failed, so the old config and models keep running", cause=str(error)
+            )
+            continue
+        await asyncio.to_thread(_warm_up, loaded.setup)
+        old, new = vitals.config, loaded.config
+        waiting = [
+            key for key in _RESTART_ONLY if getattr(old.service, key) != getattr(new.service, key)
+        ]
+        waiting += ["cluster"] * (old.cluster != new.cluster)
+        waiting += ["broker"] * (
+            old.broker != new.broker and (old.broker.embedded or new.broker.embedded)
+        )
+        if waiting:
+            log.warning("these settings change only at a restart", settings=waiting)
+            service = new.service.model_copy(
+                update={key: getattr(old.service, key) for key in _RESTART_ONLY}
+            )
+            broker = old.broker if "broker" in waiting else new.broker
+            new = new.model_copy(
+                update={"service": service, "cluster": old.cluster, "broker": broker}
+            )
+        vitals.reload_problem = None
+        logs.configure(new.service.log_level)
+        loop.reload(Loaded(new, loaded.setup))
+
+
+async def _notice_silence(vitals: Vitals) -> None:
+    # Mosquitto grants a subscription that its ACL forbids, and then delivers nothing.
+    await asyncio.sleep(_SILENCE_SECONDS)
+    if vitals.is_ready and not vitals.received:
+        log.warning(
+            "nothing has arrived yet; check the topics, and that the broker's ACL allows them",
+            topics=vitals.setup.subscriptions(),
+        )
