@@ -1,0 +1,45 @@
+"""Run the benchmarks named on the command line, or all, and print one table."""
+
+import os
+import sys
+from importlib import import_module
+
+from benchmarks.harness import Figure, Row
+
+BENCHMARKS = ["library", "learning", "decode_file", "daemon", "scale", "viewing", "cluster"]
+
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
+}
+
+
+def amount(value, unit):
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def cells(row):
+    if isinstance(row, Figure):
+        missed = row.limit is not None and row.value > row.limit
+        target = "" if row.limit is None else f"≤ {amount(row.limit, row.unit)}"
+        return [row.work, amount(row.value, row.unit), "", "", target + " **missed**" * missed]
+    ratio = row.peer / row.ours
+    missed = row.target is not None and ratio < row.target
+    target = "" if row.target is None else f"{row.target:g}" + " **missed**" * missed
+    peer = f"{amount(row.peer, row.unit)}, {row.peer_name}"
+    return [row.work, amount(row.ours, row.unit), peer, f"{ratio:.{1 + (ratio < 2)}f}", target]
+
+
+def main(names):
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"unknown benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
+    os.environ.update(ONE_THREAD)
+    print("| Work | streamhmm | Peer | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    for name in names or BENCHMARKS:
+        rows: list[Row | Figure] = import_module(f"benchmarks.{name}").run()
+        for row in rows:
+            print(f"| {' | '.join(cells(row))} |", flush=True)
+
+
+main(sys.argv[1:])
