@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-from benchmarks.harness import Figure, Row
+from benchmarks.harness import Figure
 
 BENCHMARKS = ["library", "learning", "decode_file", "daemon", "scale", "viewing", "cluster"]
 
@@ -23,10 +23,10 @@ def cells(row):
     if isinstance(row, Figure):
         missed = row.limit is not None and row.value > row.limit
         target = "" if row.limit is None else f"≤ {amount(row.limit, row.unit)}"
-        return [row.work, amount(row.value, row.unit), "", "", target + " **missed**" * missed]
+        return [row.work, amount(row.value, row.unit), "", "", target + " **missed**" * bool(missed)]
     ratio = row.peer / row.ours
     missed = row.target is not None and ratio < row.target
-    target = "" if row.target is None else f"{row.target:g}" + " **missed**" * missed
+    target = "" if row.target is None else f"{row.target:g}" + " **missed**" * bool(missed)
     peer = f"{amount(row.peer, row.unit)}, {row.peer_name}"
     return [row.work, amount(row.ours, row.unit), peer, f"{ratio:.{1 + (ratio < 2)}f}", target]
 
@@ -37,7 +37,7 @@ def main(names):
     os.environ.update(ONE_THREAD)
     print("| Work | streamhmm | Peer | Ratio | Target |\n|---|--:|--:|--:|--:|")
     for name in names or BENCHMARKS:
-        rows: list[Row | Figure] = import_module(f"benchmarks.{name}").run()
+        rows = import_module(f"benchmarks.{name}").run()
         for row in rows:
             print(f"| {' | '.join(cells(row))} |", flush=True)
 

@@ -1,4 +1,4 @@
-"""What every benchmark shares. A benchmark is a module with `run() -> list[Row]`."""
+"""What every benchmark shares. A benchmark is a module whose `run()` gives rows and figures."""
 
 import time
 from typing import NamedTuple
