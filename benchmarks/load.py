@@ -27,10 +27,14 @@ class Result:
     latencies: np.ndarray  # Seconds from the nth message in to the nth out; telling when paced.
 
 
-def make_packets(messages, streams=100, readings=1):
-    """QoS 1 packets that deal one sampled sequence out to the streams in turn."""
-    packets = []
-    for number, values in enumerate(sample(messages * readings).reshape(messages, -1).tolist()):
+def make_packets(messages, streams=100, readings=1, restless=False):
+    """QoS 1 packets that deal one sampled sequence out to the streams in turn.
+
+    The sequence draws a new state every 2,000 readings, or every 200 if `restless`.
+    """
+    packets, stride = [], 10 if restless else 1
+    sequence = sample(messages * readings * stride)[::stride]
+    for number, values in enumerate(sequence.reshape(messages, -1).tolist()):
         batch = [{"v": value} for value in values]
         topic = INPUT_FILTER.replace("+", str(number % streams))
         packet_id = struct.pack("!H", number % 65535 + 1)
