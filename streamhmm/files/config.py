@@ -2,11 +2,12 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from streamhmm.config.broker import BrokerConfig
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.errors import InputError
@@ -40,13 +41,26 @@ def load(path: Path) -> Loaded:
 def load_config(path: Path) -> Config:
     """Without the models, which need not exist yet."""
     table = read_toml(path)
+    with _overridden(table, path):
+        return _rooted(Config.model_validate(table), path.absolute().parent)
+
+
+def load_broker(url: str | None) -> BrokerConfig:
+    """For a tool that is run with no config. The environment can still give a login."""
+    table: dict[str, Any] = {"broker": {}}
+    with _overridden(table, "--broker"):
+        return BrokerConfig.model_validate(table["broker"] | ({"url": url} if url else {}))
+
+
+@contextmanager
+def _overridden(table: dict[str, Any], source: object) -> Iterator[None]:
     overrides = {
         name: text for name, text in os.environ.items() if name.startswith(_PREFIX) and "__" in name
     }
-    with located(f"{path} (with {', '.join(sorted(overrides))})" if overrides else path):
+    with located(f"{source} (with {', '.join(sorted(overrides))})" if overrides else source):
         for name, text in overrides.items():
             _override(table, name.removeprefix(_PREFIX).split("__"), text)
-        return _rooted(Config.model_validate(table), path.absolute().parent)
+        yield
 
 
 def _model_files(config: Config) -> set[Path]:

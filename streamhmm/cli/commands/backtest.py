@@ -1,0 +1,67 @@
+"""`streamhmm backtest`: a recording in, the daemon's messages out."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streamhmm.cli.progress import progress
+from streamhmm.cli.talk import counted, say
+from streamhmm.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from streamhmm.files.backtest import Backtest
+
+_NOTEWORTHY = {
+    "duplicates": "duplicates left out",
+    "gaps": "ids that never came",
+    "impossible": "readings impossible under the model",
+    "forced": "pieces of path forced by max_window",
+}
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@click.argument("recording", type=click.Path(allow_dash=True, path_type=Path))
+def command(config: Path, recording: Path) -> None:
+    """Print what the daemon would publish for a recording.
+
+    Runs the daemon's own engine over RECORDING (- for standard input), with its times as the
+    clock, and ends every episode at the last message. Uses no broker and no saved state.
+    """
+    from streamhmm.files.backtest import Backtest
+    from streamhmm.files.config import load
+    from streamhmm.files.recording import read_recording
+    from streamhmm.files.source import source_name
+
+    backtest = Backtest(load(config).setup)
+    with progress(f"Backtesting {recording}", prints=True) as report:
+        backtest.run(read_recording(recording, report), sys.stdout.buffer)
+    if not backtest.messages:
+        raise InputError(f"{source_name(recording)}: holds no messages")
+    say(f"{source_name(recording)}: {counted(backtest.messages, 'message')}")
+    for line in _summary(backtest):
+        say(line)
+
+
+def _summary(backtest: "Backtest") -> Iterator[str]:
+    outlet = backtest.engine.outlet
+    for name, track in backtest.engine.tracks.items():
+        steps, streams = outlet.counts[name, "steps"], len(track.roster)
+        yield f"  {name}: {counted(steps, 'step')} in {counted(streams, 'stream')}"
+        trouble = {kind: n for (decoder, kind), n in outlet.trouble.items() if decoder == name}
+        if not steps and not trouble:
+            topics = ", ".join(source.topic for source in track.setup.sources)
+            yield (
+                f"    Check its fields, and its topics ({topics}): "
+                f"the recording starts with {quoted(backtest.first_topic)}"
+            )
+        for kind, words in _NOTEWORTHY.items():
+            if count := outlet.counts[name, kind]:
+                yield f"    {words}: {count:,}"
+        for kind, count in trouble.items():
+            first = backtest.first_errors.get((name, kind))
+            example = f"; the first, on {quoted(first.topic)}: {first.reason}" if first else ""
+            yield f"    errors of kind {kind}: {count:,}{example}"

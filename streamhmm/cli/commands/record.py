@@ -1,0 +1,70 @@
+"""`streamhmm record`: MQTT traffic in, a recording out."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from streamhmm.cli.talk import counted, say, seconds_option
+from streamhmm.errors import InputError
+
+
+@click.command()
+@click.argument("config_file", metavar="[CONFIG]", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--topic",
+    "topics",
+    multiple=True,
+    metavar="FILTER",
+    help="Record this, in place of a config's topics. Can be repeated.",
+)
+@click.option("--broker", metavar="URL", help="With no CONFIG. Default: mqtt://127.0.0.1:1883.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+    default="-",
+    help="Add to this file. Default: standard output.",
+)
+@seconds_option
+@click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after N messages.")
+def command(
+    config_file: Path | None,
+    topics: tuple[str, ...],
+    broker: str | None,
+    output: Path,
+    seconds: float | None,
+    count: int | None,
+) -> None:
+    """Record what devices publish, a line of JSON for each message.
+
+    Takes the inputs, availability topics and commands of CONFIG, whose models need not exist
+    yet. With no config, give --topic.
+    """
+    import asyncio
+
+    from streamhmm.config.service import ServiceConfig
+    from streamhmm.config.traffic import Traffic
+    from streamhmm.files.config import load_broker, load_config
+    from streamhmm.schema import located
+    from streamhmm.service import logs
+    from streamhmm.service.listening import Listener, until_stopped
+    from streamhmm.service.recorder import Recorder, appending
+
+    if not config_file and not topics:
+        raise InputError("give a CONFIG, or a --topic such as 'zigbee2mqtt/#'")
+    if config_file and broker:
+        raise InputError(f"--broker: {config_file} names the broker; give only one of them")
+    config = load_config(config_file) if config_file else None
+    with located("--topic" if topics else config_file):
+        service = config.service if config else ServiceConfig()
+        traffic = Traffic.of(config) if config and not topics else Traffic(service, topics)
+    listener = Listener(config.broker if config else load_broker(broker), traffic.filters, say)
+
+    logs.configure("warning")
+    with nullcontext(sys.stdout.buffer) if str(output) == "-" else appending(output) as target:
+        recorder = Recorder(target, traffic.takes, count)
+        asyncio.run(until_stopped(listener.run(recorder.take), seconds))
+    listener.require_contact()
+    say(f"Recorded {counted(recorder.count, 'message')}.")
