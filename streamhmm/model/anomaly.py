@@ -1,10 +1,16 @@
 """When a stream has stopped fitting its model."""
 
+from functools import cached_property
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat
 
+from streamhmm.kernels.compiler import Floats
 from streamhmm.schema import Section
+
+_WINDOWS_REMEMBERED = 16  # an older step has a ten-millionth of its weight left
 
 
 class Anomaly(Section):
@@ -17,9 +23,27 @@ class Anomaly(Section):
 
     def next(self, score: float, alarmed: bool, surprise: float) -> tuple[float, bool]:
         """The score and the alarm after a step. An impossible reading's surprise is infinite."""
+        ceiling, clear = self._levels
+        score += (min(surprise, ceiling) - score) / self.window
+        return score, score > (clear if alarmed else self.threshold)
+
+    def alarms(self, surprises: Floats) -> NDArray[np.bool_]:
+        """What `next` says at each step of a new stream, all at once."""
+        ceiling, clear = self._levels
+        fading = (1 - 1 / self.window) ** np.arange(_WINDOWS_REMEMBERED * self.window)
+        excess = np.minimum(surprises, ceiling) - self.usual
+        scores = self.usual + np.convolve(excess, fading / self.window)[: len(excess)]
+        steps = np.arange(len(scores))
+        raised = np.maximum.accumulate(np.where(scores > self.threshold, steps, -1))
+        cleared = np.maximum.accumulate(np.where(scores <= clear, steps, -1))
+        return raised > cleared
+
+    @cached_property
+    def _levels(self) -> tuple[float, float]:
+        """The most surprise that a step counts for, and the score at which an alarm clears.
+
+        Uncapped, one wild reading would hold the alarm for hundreds of steps. Clearing only
+        halfway back keeps a score that hovers from raising alarm after alarm.
+        """
         margin = abs(self.threshold - self.usual)
-        # Uncapped, one wild reading would hold the alarm for hundreds of steps.
-        capped = min(surprise, self.threshold + max(margin, 1.0) * self.window)
-        score += (capped - score) / self.window
-        # Clearing only halfway back keeps a score that hovers from raising alarm after alarm.
-        return score, score > (self.threshold - margin / 2 if alarmed else self.threshold)
+        return self.threshold + max(margin, 1.0) * self.window, self.threshold - margin / 2

@@ -16,8 +16,10 @@ from streamhmm.kernels.sampling import walk
 from streamhmm.model.anomaly import Anomaly
 from streamhmm.model.emissions.base import Emission
 from streamhmm.model.file import Parts, read_parts, write_parts
+from streamhmm.model.from_hmmlearn import hmmlearn_table
 from streamhmm.model.inputs import Input, Symbol
 from streamhmm.model.motion import Motion
+from streamhmm.model.saving import model_text, write_text
 from streamhmm.schema import located, read_toml
 
 # A list or an array; for several inputs, a mapping or a data frame of such columns.
@@ -80,6 +82,18 @@ class Model:
         """From the contents of a model file. Arrays may stand for lists."""
         with located(source):
             return cls(*read_parts(table))
+
+    @classmethod
+    def from_hmmlearn(
+        cls, source: Any, states: Sequence[str] | None = None, inputs: Sequence[str] | None = None
+    ) -> Self:
+        """From a fitted CategoricalHMM, GaussianHMM, GMMHMM or PoissonHMM, with optional names."""
+        with located("hmmlearn model"):
+            return cls(*read_parts(hmmlearn_table(source, states, inputs)))
+
+    def save(self, path: str | PathLike[str], comment: str = "") -> None:
+        """Write a file that `load` reads back exactly. A reader sees all of it or none."""
+        write_text(Path(path), model_text(self.to_table(), comment))
 
     def to_table(self) -> dict[str, Any]:
         return write_parts(
@@ -227,10 +241,10 @@ class Model:
             self.dynamics,
             len(values),
             lambda start, stop: self.dynamics.hide(self.evidence(values[start:stop])),
-            self._seconds(times, len(values)) if self.continuous else None,
+            self.seconds(times, len(values)) if self.continuous else None,
         )
 
-    def _seconds(self, times: ArrayLike | None, steps: int) -> Floats:
+    def seconds(self, times: ArrayLike | None, steps: int) -> Floats:
         if times is None:
             raise InputError("a continuous-time model needs times, or use `at_interval`")
         given = np.asarray(times)

@@ -13,13 +13,16 @@ def test_the_office_model_is_right_on_days_it_has_not_seen():
 
 
 def thinned_and_held(seconds, watts, truth):
+    """Behind a plug that reports changes of 5 W, with each tick taking its highest reading."""
     reported = watts.copy()
     for row in range(1, len(watts)):
         if abs(watts[row] - reported[row - 1]) < 5:
             reported[row] = reported[row - 1]
     ticks = np.arange(seconds[0], seconds[-1], 5)
     latest = np.searchsorted(seconds, ticks, side="right") - 1
-    return ticks, reported[latest], truth[latest]
+    held, sent = reported[latest], np.flatnonzero(np.diff(reported)) + 1
+    np.maximum.at(held, np.searchsorted(ticks, seconds[sent]), reported[sent])
+    return ticks, held, truth[latest]
 
 
 @pytest.mark.parametrize("prepare", [lambda *day: day, thinned_and_held], ids=["raw", "held"])

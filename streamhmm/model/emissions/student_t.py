@@ -71,7 +71,8 @@ class StudentT(Emission):
     def refit(self, statistics: Floats, prior: Prior) -> Self:
         precision, first, second, weight, unevenness = statistics
         offset = ratio(first, precision, self.mean - prior.centre)
-        variance = ratio(second - first * offset, weight, self.scale**2)
+        # Over the precision and not the weight: the same fixed point, reached much sooner.
+        variance = ratio(second - first * offset, precision, self.scale**2)
         wanted = ratio(unevenness, weight, _log_less_digamma(self.df / 2))
         df = self.df
         for _ in range(20):  # the function is nearly 1 / df, so this soon settles

@@ -1,0 +1,82 @@
+"""What one column's readings say before any state is known."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamhmm.errors import InputError
+from streamhmm.kernels.compiler import Floats
+from streamhmm.learning.dataset import Dataset
+from streamhmm.model.inputs import Input
+
+MAX_MAGNITUDE = 1e100  # sums of squares stay finite
+_FEW = 8  # distinct values, which are better taken as levels than as a measurement
+_ROUNDING = 0.4  # of the resolution: a Gaussian this wide puts all its mass on one value
+_LEAST_FLOOR = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    input: Input
+    present: Floats  # the readings that are not missing
+
+    @cached_property
+    def distinct(self) -> Floats:
+        return np.unique(self.present)
+
+    @property
+    def is_few(self) -> bool:
+        return len(self.distinct) <= _FEW
+
+    @cached_property
+    def is_count(self) -> bool:
+        return bool(self.distinct[0] >= 0 and (self.distinct % 1 == 0).all())
+
+    @property
+    def is_binary(self) -> bool:
+        return self.distinct.tolist() == [0, 1]
+
+    @cached_property
+    def resolution(self) -> float:
+        return float(np.diff(self.distinct).min()) if len(self.distinct) > 1 else 1.0
+
+    @cached_property
+    def centre(self) -> float:
+        return float(np.median(self.present)) if len(self.present) else 0.0
+
+    @cached_property
+    def spread(self) -> float:
+        """A standard deviation that a few wild readings do not move. Never 0."""
+        if len(self.distinct) < 2:
+            return max(1.0, abs(self.centre))
+        tame = np.clip(self.present, *np.quantile(self.present, [0.005, 0.995], method="nearest"))
+        return max(float((tame if np.ptp(tame) else self.present).std()), _LEAST_FLOOR)
+
+    @cached_property
+    def floor(self) -> float:
+        """The least deviation of a state: one that sits on a repeated value would have none."""
+        if self.is_few:
+            return self.spread / 100
+        steps = np.abs(np.diff(self.present))
+        jitter = float(np.median(steps[steps > 0]))
+        return max(min(self.spread / 100, jitter / 4), _ROUNDING * self.resolution, _LEAST_FLOOR)
+
+
+def columns_of(data: Dataset) -> list[Column]:
+    owners = [(name, input) for name, input in data.inputs.items() for _ in range(input.width)]
+    columns = [
+        Column(name, input, values[~np.isnan(values)])
+        for (name, input), values in zip(owners, data.values.T, strict=True)
+    ]
+    for column in columns:
+        if (largest := np.abs(column.present).max(initial=0)) > MAX_MAGNITUDE:
+            raise InputError(f"{column.name}: has a reading of size {largest:g}, too large to fit")
+    return columns
+
+
+def measurements_together(data: Dataset) -> Dataset:
+    """A joint Gaussian covers neighbouring columns, so put switches and symbols after the rest."""
+    columns = sorted(columns_of(data), key=lambda c: c.input.symbols is not None or c.is_few)
+    return data.rearranged([column.name for column in columns])

@@ -1,0 +1,166 @@
+"""Expectation-maximisation: Baum-Welch, of which counting labelled steps is a special case."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhmm.errors import InputError
+from streamhmm.inference.sequence import expectations, of_evidence
+from streamhmm.kernels.compiler import Floats
+from streamhmm.learning.columns import Column
+from streamhmm.learning.dataset import UNLABELLED, Dataset
+from streamhmm.model.emissions.base import Prior, proportions
+from streamhmm.model.model import Model
+
+# Transitions get this share of a symbol's pseudo-count: enough to keep an unseen one possible,
+# and too little to move the likelihood of even a short series.
+_TRANSITION_SHARE = 0.05
+
+
+class Statistics(NamedTuple):
+    """All that learning needs of some steps."""
+
+    first: Floats  # the expected number of sequences that start in each state
+    transitions: Floats  # (from, to)
+    emissions: dict[str, Floats]
+
+    def plus(self, other: "Statistics", weight: float = 1.0) -> "Statistics":
+        return Statistics(
+            self.first + weight * other.first,
+            self.transitions + weight * other.transitions,
+            {name: own + weight * other.emissions[name] for name, own in self.emissions.items()},
+        )
+
+
+class Posterior(NamedTuple):
+    log_likelihood: float  # of the readings and of any labels; -inf if a sequence is impossible
+    weights: Floats  # (steps, states), with zeros for an impossible sequence
+    transitions: Floats
+
+
+class Trained(NamedTuple):
+    model: Model
+    posterior: Posterior
+    iterations: int
+    converged: bool
+
+
+def prior_of(columns: Sequence[Column], pseudo_count: float, floors: bool = True) -> Prior:
+    # With floors off, a collapsed state still needs a density.
+    floor = [column.floor if floors else column.spread * 1e-9 for column in columns]
+    return Prior(np.array([column.centre for column in columns]), np.array(floor), pseudo_count)
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    prior: Prior  # over all columns
+    labelled_emissions: bool = False  # steps with no label teach only the transitions
+
+    def train(
+        self,
+        model: Model,
+        data: Dataset,
+        iterations: int,
+        tolerance: float | None = None,
+        on_iteration: Callable[[int], None] | None = None,
+    ) -> Trained:
+        """Iterate until the log-likelihood gains less than `tolerance`."""
+        tolerance = max(1e-4, 1e-5 * len(data)) if tolerance is None else tolerance
+        posterior = infer(model, data)
+        if posterior.log_likelihood == -math.inf:
+            raise InputError(
+                "the readings or their labels are impossible under the starting model; "
+                "replace a probability of 0 with a small one"
+            )
+        for done in range(1, iterations + 1):
+            model = self.maximise(model, self.gather(model, data, posterior))
+            before, posterior = posterior.log_likelihood, infer(model, data)
+            if on_iteration:
+                on_iteration(done)
+            if abs(posterior.log_likelihood - before) < tolerance:
+                return Trained(model, posterior, done, True)
+        return Trained(model, posterior, iterations, False)
+
+    def gather(self, model: Model, data: Dataset, posterior: Posterior) -> Statistics:
+        weights = posterior.weights
+        first = weights[data.starts].sum(axis=0) * (not data.midway)
+        if self.labelled_emissions:
+            weights = data.label_weights()
+        emissions = {
+            name: emission.statistics(
+                np.ascontiguousarray(data.values[:, model.columns[name]]),
+                weights,
+                self._prior_for(model.columns[name]),
+            )
+            for name, emission in model.emissions.items()
+        }
+        return Statistics(first, posterior.transitions, emissions)
+
+    def maximise(self, model: Model, statistics: Statistics) -> Model:
+        """What the model forbids stays forbidden, and timed motion stays as it is."""
+        emissions = {
+            name: emission.refit(statistics.emissions[name], self._prior_for(model.columns[name]))
+            for name, emission in model.emissions.items()
+        }
+        motion = model.motion
+        if not motion.timed:
+            counts = statistics.transitions * (motion.matrix > 0)
+            matrix = proportions(counts, motion.matrix, self.prior.count * _TRANSITION_SHARE)
+            motion = replace(motion, matrix=matrix)
+        initial = proportions(statistics.first, model.initial, 0.0)
+        return Model(model.states, initial, motion, emissions, model.anomaly)
+
+    def _prior_for(self, columns: slice) -> Prior:
+        return Prior(self.prior.centre[columns], self.prior.floor[columns], self.prior.count)
+
+
+def infer(model: Model, data: Dataset) -> Posterior:
+    """Which state each step was in, as far as the model and the labels can tell."""
+    evidence = model.evidence(data.values)
+    if data.fully_labelled:
+        return _counted(model, data, evidence)
+    if data.labels is not None:
+        evidence[(data.labels != UNLABELLED)[:, None] & (data.label_weights() == 0)] = -np.inf
+
+    dynamics, evidence = model.dynamics, model.dynamics.hide(evidence)
+    total, weights = 0.0, []
+    counts = np.zeros((evidence.shape[1], evidence.shape[1]))
+    for rows in data.sequences():
+        sequence = of_evidence(
+            dynamics, evidence[rows], None if data.times is None else data.times[rows]
+        )
+        if data.midway:
+            sequence = replace(sequence, opening=dynamics.ignorance)
+        expected = expectations(sequence, count=not dynamics.timed)
+        total += expected.log_likelihood
+        possible = expected.log_likelihood > -math.inf
+        weights.append(expected.smoothed if possible else np.zeros_like(expected.smoothed))
+        if possible and not dynamics.timed:
+            counts += expected.transitions
+    smoothed = dynamics.show(weights[0] if len(weights) == 1 else np.concatenate(weights))
+    if dynamics.shown is not None:
+        # Only the last helper of a shortest stay has a choice of where to go.
+        counts = dynamics.show(counts[np.flatnonzero(np.diff(dynamics.shown, append=-1))])
+    return Posterior(total, smoothed, counts)
+
+
+def _counted(model: Model, data: Dataset, evidence: Floats) -> Posterior:
+    """Its log-likelihood is of the readings given the labels, and skips impossible ones."""
+    assert data.labels is not None
+    size, labels = len(model.states), data.labels
+    pairs = labels[data.follows - 1] * size + labels[data.follows]
+    counts = np.bincount(pairs, minlength=size * size).reshape(size, size).astype(np.float64)
+    for state, stay in model.motion.min_steps.items():
+        entries = counts[:, state].sum() - counts[state, state]
+        counts[state, state] = max(0.0, counts[state, state] - entries * (stay - 1))
+    own = evidence[np.arange(len(labels)), labels]
+    return Posterior(float(own[own > -np.inf].sum()), data.label_weights(), counts)
+
+
+def with_initial(model: Model, weights: Floats) -> Model:
+    return Model(
+        model.states, weights / weights.sum(), model.motion, model.emissions, model.anomaly
+    )
