@@ -97,10 +97,9 @@ class Engine:
                 except Exception as error:  # or the journal would bring it back at every start
                     self.outlet.report(track.setup.name, message.topic, "internal", quoted(error))
         for track in self.tracks.values():
+            track.flush()  # first, so that the order in which alarms ring cannot matter
             if timers and track.alarms.next <= now:
                 track.advance()
-            else:
-                track.flush()
         return self.outlet.take()
 
     def finish(self) -> list[Outgoing]:

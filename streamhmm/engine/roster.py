@@ -123,7 +123,6 @@ class Roster:
 
 
 def _status(stream: Stream) -> Status:
-    clock = stream.clock
-    if stream.untraced or (clock is not None and (clock.waiting or clock.next_tick is not None)):
+    if stream.untraced or (stream.clock is not None and stream.clock.is_running):
         return Status.AWAKE
     return Status.ENDED if stream.ended else Status.RESTING

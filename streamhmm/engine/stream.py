@@ -23,6 +23,10 @@ class Clock(msgspec.Struct, array_like=True, gc=False):
     next_tick: int | None = None
     waiting: list[tuple[float, float, Values]] = []  # time, when it leaves, values
 
+    @property
+    def is_running(self) -> bool:
+        return self.next_tick is not None or bool(self.waiting)
+
 
 class Stream(msgspec.Struct, array_like=True, gc=False):
     name: str

@@ -40,7 +40,7 @@ class Timeline:
         timed = any(source.time_field for source in setup.sources)
         self._allowance = setup.config.late_allowance if timed else 0.0
         self.is_needed = timed or self._tick is not None
-        self.is_behind = False  # whether the last reading with a time had long been on its way
+        self.is_behind = False  # whether a reading with a time had long been on its way
         # Ticks cannot be taken back, so they trust a jump ahead far less.
         self._furthest_ahead = _DAY if self._tick is None else max(300.0, 10 * self._tick)
 
@@ -56,7 +56,7 @@ class Timeline:
         """Take a reading. Return the kind and the cause of any trouble with its time."""
         clock, trouble = self.clock_of(stream), None
         if self._tick and time is not None and clock.offset is not None:
-            self.is_behind = now + clock.offset - time > max(_BACKLOG, self._allowance)
+            self.is_behind |= now + clock.offset - time > max(_BACKLOG, self._allowance)
         if time is not None and self._is_stray(clock, time, now):
             cause = f"{format_time(time)} is far from the stream's time, so its arrival counts"
             time, trouble = None, ("time", cause)

@@ -122,7 +122,9 @@ class Track:
         if (available := is_available(message.payload)) is None:
             return
         if level is None and self.setup.sources[0].names_streams:
-            names = list(self.roster.live)  # those that hold anything are in memory
+            # Only those that are ticking, since which others are in memory depends on restarts.
+            live = self.roster.live.values()
+            names = [stream.name for stream in live if stream.clock and stream.clock.is_running]
         else:
             names = [DEFAULT_STREAM if level is None else level]
         for name in names:

@@ -10,6 +10,7 @@ import structlog
 
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
+from streamhmm.service.backlog import Backlog
 from streamhmm.service.ledger import Entry, Ledger, Stopped
 from streamhmm.service.mqtt import Backoff, Link, LinkError, connect
 from streamhmm.service.store import Store
@@ -19,8 +20,7 @@ from streamhmm.wire.messages import Incoming, Outgoing
 log = structlog.get_logger()
 
 _ENTRY_BYTES = 1 << 18  # of payloads, which bounds the results that wait in memory
-_BACKLOG_PAUSE = 1.0  # seconds without an old reading, after which a backlog is over
-_LONGEST_BACKLOG = 600.0
+_ABSENCE_SECONDS = 2.0  # a turn this late has left readings waiting
 _LONGEST_SLEEP = 10.0  # so that a change of the machine's clock is noticed
 _GOODBYE_SECONDS = 3.0
 _WARNING_SECONDS = 60.0
@@ -34,14 +34,15 @@ class Daemon:
         self._link: Link | None = None
         self._connecting: asyncio.Timeout | None = None
         self._confirmed = self._dropped = 0
-        self._timers_from = self._backlog_since = self._warned_at = -math.inf
-        self._saved_at = time.time()
+        self._backlog, self._warned_at = Backlog(), -math.inf
 
     def stop(self) -> None:
         self._stopping.set()
         if self._connecting is not None:
             self._connecting.reschedule(0)
             self._connecting = None
+        if self._link is not None:
+            _hang_up_soon(self._link)
         self._nudge()
 
     def reload(self, loaded: Loaded) -> None:
@@ -79,8 +80,12 @@ class Daemon:
                     raise InputError(f"{vitals.config.broker.address}: {error}") from None
                 vitals.broker_problem = str(error)
             finally:
+                if self._link is not None:
+                    self._note_confirmed(self._link)
                 self._link = self._connecting = None
 
+            if self._stopping.is_set():
+                break
             delay = backoff.delay()
             if backoff.dying_young:
                 client_id = vitals.config.broker.client_id
@@ -97,7 +102,7 @@ class Daemon:
 
     async def _session(self, backoff: Backoff) -> None:
         """One connection, until we stop or a reload changes how to connect."""
-        vitals, ledger = self._vitals, self._ledger
+        vitals = self._vitals
         broker, status = vitals.config.broker, vitals.setup.topics.status
         offline = Outgoing(status, b"offline", qos=1, retain=True)
         async with (
@@ -105,18 +110,9 @@ class Daemon:
             connect(broker, will=offline, persistent=True) as link,
         ):
             self._link, self._connecting = link, None
+            self._confirmed = 1  # the first message, "online", is not the ledger's
             backoff.connected()
-            greeting = Entry(time.time(), session_present=link.session_present)
-            await ledger.commit(greeting)
-            ledger.apply(greeting)
-            await self._subscribe(link)
-            link.publish([Outgoing(status, b"online", qos=1, retain=True), *ledger.unconfirmed])
-            self._confirmed, vitals.broker_problem = 1, None
-            vitals.connections += 1
-            log.info(
-                "ready", broker=broker.address, protocol=link.protocol, topics=ledger.subscriptions
-            )
-            self._timers_from = time.time() + _BACKLOG_PAUSE * link.session_present
+            await self._greet(link)
 
             counted = vitals.estimates_replaced, vitals.refused_by_broker
             while not self._stopping.is_set():
@@ -130,12 +126,29 @@ class Daemon:
                 vitals.refused_by_broker = counted[1] + link.rejected
 
             vitals.broker_problem = "disconnecting"
-            with suppress(TimeoutError, LinkError):
-                await asyncio.wait_for(link.flush(), _GOODBYE_SECONDS)
+            _hang_up_soon(link)
+            with suppress(LinkError):
+                await link.flush()
             self._note_confirmed(link)
+            self._link = None  # the confirmation that follows is not the ledger's
             link.publish([offline])
-            with suppress(TimeoutError, LinkError):
-                await asyncio.wait_for(link.flush(), _GOODBYE_SECONDS / 3)
+            with suppress(LinkError):
+                await link.flush()
+
+    async def _greet(self, link: Link) -> None:
+        vitals, ledger = self._vitals, self._ledger
+        greeting = Entry(time.time(), session_present=link.session_present)
+        await ledger.commit(greeting)
+        ledger.apply(greeting)
+        await self._subscribe(link)
+        online = Outgoing(vitals.setup.topics.status, b"online", qos=1, retain=True)
+        link.publish([online, *ledger.unconfirmed])
+        vitals.broker_problem = None
+        vitals.connections += 1
+        address = vitals.config.broker.address
+        log.info("ready", broker=address, protocol=link.protocol, topics=ledger.subscriptions)
+        if link.session_present:
+            self._backlog.expect()
 
     async def _subscribe(self, link: Link) -> None:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
@@ -145,31 +158,37 @@ class Daemon:
         await self._ledger.remember_subscriptions(wanted)
 
     async def _turn(self, link: Link) -> None:
-        """The commit order. A crash between any two lines loses nothing and repeats no step."""
-        ledger = self._ledger
-        due = max(ledger.engine.next_due, self._timers_from)
-        batch = await link.receive(min(due - time.time(), _LONGEST_SLEEP))
-        now = time.time()
-        if batch or now >= due or now < ledger.engine.outlet.now:
-            for messages in _slices(batch):
-                self._note_confirmed(link)
-                entry = Entry(
-                    now, messages, timers=not 0 < self._timers_from - now <= _BACKLOG_PAUSE
-                )
-                await ledger.commit(entry)
-                link.acknowledge(messages)
-                self._publish(link, ledger.apply(entry))
-                await link.drain()
-            self._after_batch(len(batch), now)
+        """Wait for messages or for something to fall due, and deal with them."""
+        engine, now = self._ledger.engine, time.time()
+        due = max(engine.next_due, now + self._backlog.seconds_left)
+        sleep = min(due - now, _LONGEST_SLEEP)
+        batch = await link.receive(sleep)
+        expected, now = now + sleep, time.time()
+        if now - expected > _ABSENCE_SECONDS:  # as after a suspended machine
+            self._backlog.expect()
+        if batch or now >= due or now < engine.outlet.now:
+            *earlier, last = _slices(batch)
+            is_backlog = self._backlog.seconds_left > 0
+            for messages in earlier:
+                await self._take(link, Entry(now, messages, is_backlog=is_backlog))
+            await self._take(link, Entry(now, last, not is_backlog, is_backlog))
+            if is_backlog and engine.is_behind:
+                self._backlog.goes_on()
+            self._note_dropped(now)
+        self._note_confirmed(link)
+        await self._ledger.tidy(now)
+        # Time that went on ticks alone must not hold back the next ones.
+        if link.backlog and time.time() - now > _ABSENCE_SECONDS:  # as after a full disk
+            self._backlog.expect()
 
-        is_overdue = abs(now - self._saved_at) > self._vitals.config.service.idle_after
-        if ledger.is_journal_long or (is_overdue and not ledger.is_journal_empty):
-            self._note_confirmed(link)
-            await ledger.checkpoint()
-            self._saved_at = now
-        elif is_overdue:
-            ledger.engine.saved(now - self._vitals.config.service.idle_after)
-            self._saved_at = now
+    async def _take(self, link: Link, entry: Entry) -> None:
+        """The commit order. A crash between any two lines loses nothing and repeats no step."""
+        self._note_confirmed(link)
+        await self._ledger.commit(entry)
+        link.acknowledge(entry.messages)
+        self._publish(link, self._ledger.apply(entry))
+        self._vitals.received += len(entry.messages)
+        await link.drain()
 
     def _publish(self, link: Link, results: list[Outgoing]) -> None:
         link.publish(results)
@@ -180,16 +199,7 @@ class Daemon:
             self._ledger.confirm(link.confirmed - self._confirmed)
             self._confirmed = link.confirmed
 
-    def _after_batch(self, received: int, now: float) -> None:
-        self._vitals.received += received
-        if received and self._ledger.engine.is_behind:
-            if now > self._timers_from:
-                self._backlog_since = now
-            if now < self._backlog_since + _LONGEST_BACKLOG or self._backlog_since == -math.inf:
-                self._timers_from = now + _BACKLOG_PAUSE
-        elif self._timers_from > now + _BACKLOG_PAUSE:
-            self._timers_from = now
-
+    def _note_dropped(self, now: float) -> None:
         if dropped := self._ledger.redeliveries.dropped - self._dropped:
             self._dropped += dropped
             self._vitals.dropped_by_broker += dropped
@@ -208,6 +218,11 @@ class Daemon:
         results = await self._ledger.reconfigure(loaded.setup)
         log.info("reloaded", decoders=list(loaded.setup.decoders))
         return results
+
+
+def _hang_up_soon(link: Link) -> None:
+    """End every wait for a broker that does not answer. It then publishes our will."""
+    asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, link.close)
 
 
 def _slices(batch: list[Incoming]) -> Iterator[list[Incoming]]:

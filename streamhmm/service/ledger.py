@@ -1,6 +1,7 @@
 """The engine, made durable: its inputs are journalled, and its state is saved now and then."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 _QUICK_WRITE = 0.003  # seconds; a slower disk is waited for in a thread
 _RECORDS_AT_ONCE = 500
+_ROW_BYTES = 256  # what SQLite adds to an entry, generously
 _RETRY_SECONDS = 0.5
 
 # A checkpoint is due when replaying the journal would take this long, or it is this large.
@@ -35,13 +37,13 @@ class Entry(msgspec.Struct, array_like=True):
     now: float
     messages: list[Incoming] = []
     timers: bool = False
+    is_backlog: bool = False  # which some brokers repeat without saying so
     session_present: bool | None = None  # set at each connection
     unconfirmed_from: int = 0  # the broker has everything that earlier entries gave
 
 
 class _Checkpoint(msgspec.Struct):
     engine: Head
-    number: int  # of the last entry that it covers
     redeliveries: bytes
     unconfirmed: list[Outgoing]
 
@@ -51,6 +53,7 @@ class Stopped(Exception):
 
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Ledger:
@@ -58,7 +61,7 @@ class Ledger:
         """Recover to the last entry, under the setup of that time. Call `reconfigure` next."""
         self._store, self._vitals, self._stopping = store, vitals, stopping
         self._unconfirmed: deque[tuple[int, Outgoing]] = deque()  # by the entry that gave each
-        self._number = self._journal_bytes = 0
+        self._number, self._journal_bytes, self._tidied_at = store.covered, 0, time.time()
         self._replay_seconds = self._checkpoint_seconds = self._write_seconds = 0.0
         try:
             self._recover(setup)
@@ -68,19 +71,20 @@ class Ledger:
     def _recover(self, setup: Setup) -> None:
         subscriptions, stored = self._store.note("subscriptions"), self._store.note("checkpoint")
         self.subscriptions = msgspec.msgpack.decode(subscriptions or b"\x90", type=list[str])
+        self._has_checkpoint = stored is not None
         if stored is None:
             self.engine, self.redeliveries = Engine(setup, self._store), Redeliveries()
             return
         checkpoint = msgspec.msgpack.decode(stored, type=_Checkpoint)
         self.engine = Engine.resume(checkpoint.engine, self._store)
         self.redeliveries = Redeliveries.load(checkpoint.redeliveries)
-        self._number = checkpoint.number
         self._keep(checkpoint.unconfirmed)
 
         outlet = self.engine.outlet
         outlet.estimates_wanted = False
         for self._number, data in self._store.journal():  # noqa: B020
-            entry = msgspec.msgpack.decode(data, type=Entry)
+            entry = _decode_entry(data)
+            self._journal_bytes += len(data) + _ROW_BYTES
             while self._unconfirmed and self._unconfirmed[0][0] < entry.unconfirmed_from:
                 self._unconfirmed.popleft()
             self.apply(entry)
@@ -102,7 +106,7 @@ class Ledger:
         self._number += 1
         entry.unconfirmed_from = self._unconfirmed[0][0] if self._unconfirmed else self._number
         data = _encode(entry)
-        self._journal_bytes += len(data) + 256
+        self._journal_bytes += len(data) + _ROW_BYTES
         await self._persist(partial(self._write, partial(self._store.append, self._number, data)))
 
     def apply(self, entry: Entry) -> list[Outgoing]:
@@ -114,7 +118,7 @@ class Ledger:
                 results = self.engine.announce()
         fresh = self.redeliveries.sift(entry.messages)
         self._vitals.redelivered += len(entry.messages) - len(fresh)
-        if not entry.timers:  # a backlog, which some brokers repeat without saying so
+        if entry.is_backlog:
             for message in fresh:
                 message.duplicate = True
         results += self.engine.process(fresh, entry.now, entry.timers)
@@ -127,9 +131,11 @@ class Ledger:
 
     async def reconfigure(self, setup: Setup) -> list[Outgoing]:
         """The journal is replayed under its checkpoint's setup, so a new setup starts a new one."""
+        is_same = self._has_checkpoint and setup.to_table() == self.engine.setup.to_table()
         results = self.engine.reconfigure(setup)
         self._keep(results)
-        await self.checkpoint()
+        if not is_same:
+            await self.checkpoint()
         return results
 
     async def remember_subscriptions(self, filters: list[str]) -> None:
@@ -138,29 +144,30 @@ class Ledger:
             await self._persist(partial(self._write, save))
             self.subscriptions = filters
 
-    @property
-    def is_journal_empty(self) -> bool:
-        return not self._journal_bytes
-
-    @property
-    def is_journal_long(self) -> bool:
+    async def tidy(self, now: float) -> None:
+        """Make a checkpoint if one is due, and let idle streams leave memory."""
         bearable = max(_REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT * self._checkpoint_seconds)
-        return self._replay_seconds > bearable or self._journal_bytes > _JOURNAL_BYTES
+        is_long = self._replay_seconds > bearable or self._journal_bytes > _JOURNAL_BYTES
+        idle_after = self._vitals.config.service.idle_after
+        if is_long or abs(now - self._tidied_at) > idle_after:
+            if self._journal_bytes:
+                await self.checkpoint(now - idle_after)
+            else:
+                self.engine.saved(now - idle_after)
+            self._tidied_at = now
 
-    async def checkpoint(self) -> None:
+    async def checkpoint(self, idle_before: float = -math.inf) -> None:
         await self._persist(self._write_checkpoint)
-        self._journal_bytes, self._replay_seconds = 0, 0.0
-        self.engine.saved(self.engine.outlet.now - self._vitals.config.service.idle_after)
+        self._journal_bytes, self._replay_seconds, self._has_checkpoint = 0, 0.0, True
+        self.engine.saved(idle_before)
 
     async def _write_checkpoint(self) -> None:
         started, changes = time.perf_counter(), self.engine.changes()
-        self._store.begin()
+        self._store.begin(self._number)
         while records := list(islice(changes, _RECORDS_AT_ONCE)):
             self._store.put(records)
             await asyncio.sleep(0)
-        head = _Checkpoint(
-            self.engine.head(), self._number, self.redeliveries.dump(), self.unconfirmed
-        )
+        head = _Checkpoint(self.engine.head(), self.redeliveries.dump(), self.unconfirmed)
         self._store.set_note("checkpoint", _encode(head))
         self._checkpoint_seconds = time.perf_counter() - started
         await asyncio.to_thread(self._store.commit)
@@ -185,11 +192,12 @@ class Ledger:
             except WriteError as error:
                 self._store.roll_back()
                 if self._vitals.store_problem is None:
-                    log.error(
-                        "cannot write the store, so readings wait at the broker until we can",
-                        path=str(self._store.path),
-                        cause=str(error),
-                    )
+                    with suppress(OSError):  # the log may be on the same disk
+                        log.error(
+                            "cannot write the store, so readings wait at the broker until we can",
+                            path=str(self._store.path),
+                            cause=str(error),
+                        )
                 self._vitals.store_problem = f"cannot write the store: {error}"
             if self._stopping.is_set():
                 raise Stopped

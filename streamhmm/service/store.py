@@ -1,9 +1,10 @@
 """The SQLite file in `state_dir`: a checkpoint of every stream, and a journal since then."""
 
 import fcntl
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -12,8 +13,16 @@ from streamhmm.errors import InputError
 
 FORMAT_VERSION = 1
 FILE_NAME = "streamhmm.db"
+# SQLite takes a damaged write-ahead log for one that ends there. This file knows how far the
+# journal had come. It is written after each entry and never synced, so it can only be behind.
+_WITNESS_NAME = "last-entry"
 
 _APPLICATION_ID = int.from_bytes(b"sHMM")
+_SETTINGS = f"""
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA journal_size_limit = {8 << 20};
+"""
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE notes (name TEXT PRIMARY KEY, data BLOB, crc INTEGER);
@@ -34,65 +43,83 @@ class Store:
     """A write outside `begin` and `commit` is durable when it returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE_NAME
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = (folder / "lock").open("ab")
-        except OSError as error:
-            raise InputError(f"state_dir {folder}: {error.strerror}") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._db = self._open()
-        except BaseException as error:
-            self._lock.close()
-            if isinstance(error, BlockingIOError):
+        self.path, self._witness_path = folder / FILE_NAME, folder / _WITNESS_NAME
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock = stack.enter_context((folder / "lock").open("ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_new = not self.path.exists() or self._inspect()
+                flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if is_new else 0)
+                self._witness = os.open(self._witness_path, flags, 0o644)
+                stack.callback(os.close, self._witness)
+                if is_new:
+                    os.fsync(self._witness)
+                self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+                stack.callback(self._db.close)
+                self._db.executescript(_SETTINGS + (_SCHEMA if is_new else ""))
+            except BlockingIOError:
                 raise InputError(
                     f"state_dir {folder} is in use by another daemon, which holds its lock;"
                     " stop that one, or give this one a state_dir and a client_id of its own"
                 ) from None
-            if isinstance(error, WriteError):
+            except OSError as error:
+                raise InputError(f"state_dir {folder}: {error.strerror}") from None
+            except WriteError as error:
                 raise InputError(f"{self.path}: {error}; check the disk and permissions") from None
-            raise
-
-    def _open(self) -> sqlite3.Connection:
-        is_new = not self.path.exists() or self._inspect()
-        db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            f"PRAGMA journal_size_limit = {8 << 20};{_SCHEMA if is_new else ''}"
-        )
-        return db
+            self.close = stack.pop_all().close
 
     def _inspect(self) -> bool:
         """Refuse a store that we must not write to, without writing. Return whether it is empty."""
+        last_entry = None
         try:
-            with closing(
-                sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)
-            ) as db:
-                if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                    return True
-                if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                    raise self.damaged("it is another program's database")
-                if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                    raise InputError(
-                        f"{self.path} has format version {version}, from a newer streamhmm."
-                        f" This one reads version {FORMAT_VERSION}: upgrade, or use another folder."
-                    )
-                if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                    raise self.damaged(" ".join(verdict.split()))
-                for table in ("notes", "journal", "streams"):
-                    for data, crc in db.execute(f"SELECT data, crc FROM {table}"):
-                        if not isinstance(data, bytes) or crc32(data) != crc:
-                            raise self.damaged(f"a checksum in its {table} is wrong")
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname == "SQLITE_READONLY_ROLLBACK":
-                return True  # we were killed while making it, before it had a write-ahead log
-            if error.sqlite_errorname.startswith(
-                ("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")
-            ):
-                raise
-            raise self.damaged(str(error)) from None
-        return False
+            # Given an empty file, SQLite would delete the write-ahead log beside it.
+            if self.path.stat().st_size:
+                address = f"{self.path.absolute().as_uri()}?mode=ro"
+                with closing(sqlite3.connect(address, uri=True)) as db:
+                    last_entry = self._verify(db)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            kind = getattr(error, "sqlite_errorname", "")
+            # A rollback is left by a kill while making it, before it had a write-ahead log.
+            if kind != "SQLITE_READONLY_ROLLBACK":
+                if kind.startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")):
+                    raise
+                raise self.damaged(str(error)) from None
+        with suppress(FileNotFoundError):
+            if (
+                lost := int.from_bytes(self._witness_path.read_bytes()[:8]) - (last_entry or 0)
+            ) > 0:
+                raise self.damaged(
+                    f"its last {lost} writes are missing; to go on without their readings,"
+                    f" delete {self._witness_path}"
+                )
+        return last_entry is None
+
+    def _verify(self, db: sqlite3.Connection) -> int | None:
+        """The number of the last entry, or None if there are no tables yet."""
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            return None
+        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise InputError(
+                f"{self.path} is another program's database, and was left as it is."
+                " Use another state_dir."
+            )
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, from a newer streamhmm."
+                f" This one reads version {FORMAT_VERSION}: upgrade, or use another folder."
+            )
+        if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise self.damaged(" ".join(verdict.split()))
+        for table, seed in (("notes", "0"), ("journal", "number"), ("streams", "status")):
+            for data, crc, start in db.execute(f"SELECT data, crc, {seed} FROM {table}"):
+                if (type(data), type(start)) != (bytes, int) or crc32(data, start) != crc:
+                    raise self.damaged(f"a checksum in its {table} is wrong")
+        covered = _covered(db)
+        entries, last = db.execute("SELECT count(*), max(number) FROM journal").fetchone()
+        if entries and last != covered + entries:
+            raise self.damaged("its journal has a gap")
+        return covered + int(entries)
 
     def damaged(self, cause: str) -> InputError:
         return InputError(
@@ -100,13 +127,13 @@ class Store:
             " backup, or move it away to start every stream afresh."
         )
 
-    def close(self) -> None:
-        self._db.close()
-        self._lock.close()
+    @property
+    def covered(self) -> int:
+        """The number of the last entry that the checkpoint has replaced."""
+        return _covered(self._db)
 
     def note(self, name: str) -> bytes | None:
-        row = self._db.execute("SELECT data FROM notes WHERE name = ?", (name,)).fetchone()
-        return bytes(row[0]) if row else None
+        return _note(self._db, name)
 
     def set_note(self, name: str, data: bytes) -> None:
         self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (name, data, crc32(data)))
@@ -115,7 +142,10 @@ class Store:
         return self._db.execute("SELECT number, data FROM journal ORDER BY number")
 
     def append(self, number: int, data: bytes) -> None:
-        self._db.execute("REPLACE INTO journal VALUES (?, ?, ?)", (number, data, crc32(data)))
+        row = number, data, crc32(data, number)
+        self._db.execute("REPLACE INTO journal VALUES (?, ?, ?)", row)
+        with suppress(OSError):
+            os.pwrite(self._witness, number.to_bytes(8), 0)
 
     def index(self, decoder: str) -> Iterable[tuple[str, int]]:
         return self._db.execute("SELECT name, status FROM streams WHERE decoder = ?", (decoder,))
@@ -124,14 +154,15 @@ class Store:
         query = "SELECT data FROM streams WHERE decoder = ? AND name = ?"
         return bytes(self._db.execute(query, (decoder, name)).fetchone()[0])
 
-    def begin(self) -> None:
-        """Start a checkpoint, which replaces the journal."""
+    def begin(self, covered: int) -> None:
+        """Start a checkpoint, which replaces the journal up to its last entry, `covered`."""
         self._db.execute("BEGIN")
         self._db.execute("DELETE FROM journal")
+        self.set_note("covered", covered.to_bytes(8))
 
     def put(self, records: list[Record]) -> None:
         gone = [record[:2] for record in records if record.data is None]
-        kept = [(*record, crc32(record.data)) for record in records if record.data is not None]
+        kept = [(*each, crc32(each.data, each.status)) for each in records if each.data is not None]
         self._db.executemany("DELETE FROM streams WHERE decoder = ? AND name = ?", gone)
         self._db.executemany(
             "INSERT INTO streams VALUES (?, ?, ?, ?, ?) ON CONFLICT (decoder, name)"
@@ -148,3 +179,12 @@ class Store:
     def make_room(self) -> None:
         """After a failed write, let the next one reuse the write-ahead log's space."""
         self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+
+def _note(db: sqlite3.Connection, name: str) -> bytes | None:
+    row = db.execute("SELECT data FROM notes WHERE name = ?", (name,)).fetchone()
+    return bytes(row[0]) if row else None
+
+
+def _covered(db: sqlite3.Connection) -> int:
+    return int.from_bytes(_note(db, "covered") or b"")

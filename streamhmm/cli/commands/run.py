@@ -1,3 +1,5 @@
+import os
+import signal
 from pathlib import Path
 
 import click
@@ -10,6 +12,10 @@ def command(config: Path) -> None:
 
     SIGHUP reloads the config and its models.
     """
+    # Until the service sets its own handlers, there is nothing to save and nothing to reload.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
     import asyncio
 
     from streamhmm.service.main import serve
