@@ -53,6 +53,10 @@ async def serve(path: Path) -> None:
         events.add_signal_handler(number, loop.stop)
 
     async with AsyncExitStack() as stack:
+        if config.service.http:
+            from streamhmm.service.http.server import http_server
+
+            await stack.enter_async_context(http_server(vitals))
         if config.broker.embedded:
             from streamhmm.service.mqtt.embedded import embedded_broker
 
