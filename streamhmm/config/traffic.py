@@ -9,7 +9,7 @@ from streamhmm.wire.topics import Pattern
 
 
 class Traffic:
-    """Whatever the filters cover, our own output is never part of it."""
+    """Whatever the filters cover, our own output and pings are never part of it."""
 
     def __init__(
         self, service: ServiceConfig, topics: Iterable[str], sources: Iterable[Source] = ()
@@ -32,7 +32,8 @@ class Traffic:
         return cls(config.service, topics, sources)
 
     def takes(self, topic: str) -> bool:
-        return not self._ours.is_output(topic) and (
+        is_ping = matches(self._ours.topics.ping("+"), topic)
+        return not (is_ping or self._ours.is_output(topic)) and (
             any(source.takes(topic) for source in self._sources)
             or any(matches(each, topic) for each in self._plain)
         )

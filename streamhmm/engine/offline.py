@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 
 from streamhmm.engine.engine import Engine
 from streamhmm.wire.messages import Incoming, Outgoing
 
 _TICKS_AT_ONCE = 256  # through a long silence
+_MESSAGES_AT_ONCE = 4096  # of those that share a time
 _LONGEST_SILENCE = 200_000  # ticks; a longer one is taken as a time when nothing was running
 
 
@@ -20,5 +21,8 @@ def run(engine: Engine, recording: Iterable[tuple[float, Incoming]]) -> Iterator
         while (due := engine.next_due) < now <= due + _LONGEST_SILENCE * tick:
             stride = due + _TICKS_AT_ONCE * tick
             yield engine.process([], max(stride if stride < now else due, engine.outlet.now))
-        yield engine.process([message for _, message in arrivals], now)
+        messages = map(itemgetter(1), arrivals)
+        while len(batch := list(islice(messages, _MESSAGES_AT_ONCE))) == _MESSAGES_AT_ONCE:
+            yield engine.process(batch, now, timers=False)
+        yield engine.process(batch, now)
     yield engine.finish()

@@ -52,6 +52,9 @@ class Outlet:
         messages, self.messages = self.messages, []
         return messages
 
+    def pong(self, token: str) -> None:
+        self.messages.append(Outgoing(self.setup.topics.pong, encode({"token": token}), qos=1))
+
     def report(self, decoder: str, topic: str, kind: str, reason: str) -> None:
         self.trouble[decoder, kind] += 1
         allowance = self._allowances.setdefault(kind, _Allowance(counted_at=self.now))

@@ -16,7 +16,7 @@ from streamhmm.errors import InputError, quoted
 from streamhmm.wire.messages import Incoming
 from streamhmm.wire.readings import Reading, is_available
 from streamhmm.wire.times import parse_time
-from streamhmm.wire.topics import DEFAULT_STREAM, MAX_NAME_LENGTH
+from streamhmm.wire.topics import DEFAULT_STREAM, MAX_NAME_LENGTH, stream_name
 
 _MOST_COUNTERS = 64
 
@@ -60,8 +60,7 @@ class Track:
             try:
                 if isinstance(reading, InputError):
                     raise reading
-                parts = [part for part in (level, reading.stream) if part is not None]
-                name = "-".join(parts) if parts else DEFAULT_STREAM
+                name = stream_name(level, reading.stream)
                 time = self._time_of(reading, source, name)
                 stream = self._stream(name)
                 if name not in old_news:
@@ -141,9 +140,12 @@ class Track:
         command = message.payload[:100].strip(b' \t\r\n"').lower()
         if message.retain or not command:  # a retained one would come again at every connection
             return
+        if command.startswith(b"ping"):
+            self._outlet.pong(command.removeprefix(b"ping").strip().decode(errors="replace"))
+            return
         if command != b"end":
             text = message.payload[:100].decode(errors="replace")
-            raise InputError(f"unknown command {quoted(text)}; the only one is end")
+            raise InputError(f"unknown command {quoted(text)}; expected end or ping")
         if (stream := self.roster.find(name)) is not None:
             self.end([stream])
 

@@ -71,7 +71,10 @@ def getter(field: str | None) -> Callable[[Any], Any]:
     def get(document: Any) -> Any:
         if type(document) is dict:
             if key in document:
-                return inner(document[key]) if rest else document[key]
+                if not rest:
+                    return document[key]
+                if (found := inner(document[key])) is not ABSENT:
+                    return found
             for dotted, after in longer:
                 if dotted in document:
                     return getter(after or None)(document[dotted])

@@ -23,6 +23,13 @@ def as_level(text: str) -> str:
     return _UNSAFE.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), text)
 
 
+def stream_name(level: str | None, named: str | None) -> str:
+    """From what the topic and the payload say of it."""
+    if level is None:
+        return DEFAULT_STREAM if named is None else named
+    return level if named is None else f"{level}-{named}"
+
+
 def check_level(name: str) -> str:
     if not name or as_level(name) != name or len(name) > MAX_NAME_LENGTH:
         raise InputError(f"{quoted(name)} should be one topic level, without / + # or %")
@@ -61,6 +68,14 @@ class Topics:
     def errors(self) -> str:
         return f"{self.prefix}/errors"
 
+    @property
+    def pong(self) -> str:
+        return f"{self.prefix}/pong"
+
+    def ping(self, decoder: str) -> str:
+        """A command topic, so that a ping queues behind the readings that were sent before it."""
+        return self.of(decoder, "$ping", "command")
+
     def of(self, decoder: str, stream: str, kind: str) -> str:
         return f"{self.prefix}/{decoder}/{stream}/{kind}"
 
@@ -72,4 +87,4 @@ class Topics:
         return None
 
     def is_ours(self, topic: str) -> bool:
-        return topic in (self.status, self.errors) or self.split(topic) is not None
+        return topic in (self.status, self.errors, self.pong) or self.split(topic) is not None
