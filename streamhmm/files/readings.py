@@ -1,6 +1,6 @@
 """A table's columns as a model's inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,8 @@ from streamhmm.model.model import Model
 
 _CELLS_AT_ONCE = 1 << 20  # rows times states
 
+Aliases = Mapping[str, Sequence[str]]  # further names that an input's column may have
+
 
 class Readings(NamedTuple):
     """Consecutive rows of a table, ready for a model."""
@@ -36,16 +38,17 @@ def open_for_model(
     path: Path | str,
     options: TableOptions | None = None,
     on_progress: OnProgress | None = None,
+    aliases: Aliases = {},
 ) -> AbstractContextManager[Table]:
     """`open_table`, told what the model expects."""
-    names = [name for choices in _column_choices(model).values() for name in choices]
+    names = [name for choices in _column_choices(model, aliases).values() for name in choices]
     symbols = [symbol for input in model.inputs.values() for symbol in input.symbols or ()]
     return open_table(path, options, names=names, symbols=symbols, on_progress=on_progress)
 
 
-def input_columns(model: Model, table: Table) -> dict[str, list[str]]:
+def input_columns(model: Model, table: Table, aliases: Aliases = {}) -> dict[str, list[str]]:
     """The column of each input; for a classifier, one for each state."""
-    choices = _column_choices(model)
+    choices = _column_choices(model, aliases)
     by_key = {name_key(names[0]): part for part, names in choices.items()}
     for name, column in table.options.inputs.items():
         if name_key(name) not in by_key:
@@ -99,12 +102,12 @@ def encode_columns(input: Input, chunk: Chunk, columns: list[str]) -> Floats:
         raise
 
 
-def _column_choices(model: Model) -> dict[tuple[str, str | None], list[str]]:
+def _column_choices(model: Model, aliases: Aliases = {}) -> dict[tuple[str, str | None], list[str]]:
     """The names under which each input, or each state of a classifier, is looked for."""
     choices: dict[tuple[str, str | None], list[str]] = {}
     for name, input in model.inputs.items():
         if input.width == 1:
-            choices[name, None] = [name]
+            choices[name, None] = [name, *aliases.get(name, ())]
         else:
             choices |= {(name, s): [f"{name}_{s}", f"p_{s}", s] for s in model.states}
     return choices
