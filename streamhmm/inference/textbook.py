@@ -6,6 +6,7 @@ import numpy as np
 
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import NO_TABLE
+from streamhmm.inference.dynamics import Dynamics
 from streamhmm.inference.sequence import Sequence
 from streamhmm.kernels.compiler import Floats, Indices, Pointers
 from streamhmm.kernels.forward import OFFSET, forward
@@ -40,3 +41,19 @@ def tables(sequence: Sequence) -> Tables:
         result.log_delta[step] = filter[BEST, :states] + removed
     trace(result.psi, filter[BEST, :states], result.path)
     return result
+
+
+def shown(hidden: Tables, dynamics: Dynamics) -> Tables:
+    """The same over shown states. Each takes the sum, or the best, of its hidden ones."""
+    if (owner := dynamics.shown) is None:
+        return hidden
+    groups = [np.flatnonzero(owner == state) for state in np.unique(owner)]
+    best = np.column_stack([group[hidden.log_delta[:, group].argmax(axis=1)] for group in groups])
+    pointers = np.take_along_axis(hidden.psi, best, axis=1)
+    pointers[0] = 0  # Step 0 has none.
+    return Tables(
+        np.logaddexp.reduceat(hidden.log_alpha, [group[0] for group in groups], axis=1),
+        np.take_along_axis(hidden.log_delta, best, axis=1),
+        owner[pointers].astype(np.uint16),
+        owner[hidden.path],
+    )

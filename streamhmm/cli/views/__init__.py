@@ -1,0 +1,1 @@
+"""What commands show, as text or as rich renderables."""
