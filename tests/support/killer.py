@@ -1,0 +1,46 @@
+"""Runs the command line, and kills the process at one call of one method.
+
+python -m tests.support.killer before|after Class.method NTH run CONFIG
+"""
+
+import inspect
+import itertools
+import os
+import signal
+import sys
+
+from streamhmm.cli.main import main
+from streamhmm.engine.engine import Engine
+from streamhmm.service.ledger import Ledger
+from streamhmm.service.mqtt import Link
+from streamhmm.service.store import Store
+
+CLASSES = {each.__name__: each for each in (Engine, Ledger, Link, Store)}
+
+
+def arm(when, target, nth):
+    owner, name = target.split(".")
+    method, calls = getattr(CLASSES[owner], name), itertools.count(1)
+
+    def passing(moment):
+        if moment == when and next(calls) == int(nth):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def plain(*arguments, **options):
+        passing("before")
+        result = method(*arguments, **options)
+        passing("after")
+        return result
+
+    async def awaited(*arguments, **options):
+        passing("before")
+        result = await method(*arguments, **options)
+        passing("after")
+        return result
+
+    setattr(CLASSES[owner], name, awaited if inspect.iscoroutinefunction(method) else plain)
+
+
+if __name__ == "__main__":
+    arm(*sys.argv[1:4])
+    main(sys.argv[4:])
