@@ -15,11 +15,12 @@ from streamhmm.kernels.chain import (
     MANTISSA,
     NO_TRANSITION,
     PLAIN,
+    TILE,
     Chain,
-    edges_into,
     size,
-    source_of,
+    sources_of,
     spread,
+    tiles_into,
     weight,
 )
 from streamhmm.kernels.compiler import Floats, inline
@@ -55,11 +56,13 @@ def _exp(log: Lanes) -> tuple[Lanes, Lanes]:
 @inline
 def _plain_inflow(chain: Chain, matrix: int, lane: int, mantissas: Scratch) -> Lanes:
     """One block of the usual matrix product. Four sums in turn keep the multiplier busy."""
-    first, count = edges_into(chain, lane)
+    first, stop = tiles_into(chain, lane)
     a = b = c = d = splat(-0.0)
-    for nth in range(count):
-        source = spread(chain, mantissas, source_of(chain, first, nth))
-        a, b, c, d = b, c, d, multiply_add(source, weight(chain, matrix, PLAIN, first + nth), a)
+    for tile in range(first, stop):
+        source, count = sources_of(chain, first, tile)
+        for nth in range(count):
+            flow = weight(chain, matrix, PLAIN, tile * TILE + nth)
+            a, b, c, d = b, c, d, multiply_add(spread(chain, mantissas, source + nth), flow, a)
     return (a + b) + (c + d)
 
 
@@ -74,20 +77,22 @@ def wide_flow(chain: Chain, matrix: int, edge: int, exponent: Lanes, over: Lanes
 def _wide_inflow(chain: Chain, matrix: int, lane: int, belief: Belief) -> tuple[Lanes, Lanes]:
     """The same, with each destination's sum taken at the exponent of its largest term."""
     mantissas, exponents = belief
-    first, count = edges_into(chain, lane)
-    top = spread(chain, exponents, source_of(chain, first, 0)) + weight(
-        chain, matrix, EXPONENT, first
-    )
-    for nth in range(1, count):
-        source = source_of(chain, first, nth)
-        top = larger(
-            spread(chain, exponents, source) + weight(chain, matrix, EXPONENT, first + nth), top
-        )
+    first, stop = tiles_into(chain, lane)
+    top = splat(0.0)
+    for tile in range(first, stop):
+        source, count = sources_of(chain, first, tile)
+        local = top
+        for nth in range(count):
+            term = spread(chain, exponents, source + nth) + weight(chain, matrix, EXPONENT, tile * TILE + nth)
+            local = larger(term, local) if nth else term
+        top = larger(local, top) if tile > first else local
+
     a = b = splat(-0.0)
-    for nth in range(count):
-        source = source_of(chain, first, nth)
-        flow = wide_flow(chain, matrix, first + nth, spread(chain, exponents, source), top)
-        a, b = b, multiply_add(spread(chain, mantissas, source), flow, a)
+    for tile in range(first, stop):
+        source, count = sources_of(chain, first, tile)
+        for nth in range(count):
+            flow = wide_flow(chain, matrix, tile * TILE + nth, spread(chain, exponents, source + nth), top)
+            a, b = b, multiply_add(spread(chain, mantissas, source + nth), flow, a)
     return a + b, top
 
 

@@ -14,18 +14,23 @@ PLAIN, LOG, MANTISSA, EXPONENT = range(4)
 NO_TRANSITION = -1
 ONE_MATRIX: Indices = np.empty(0, np.intp)
 
+TILE = 4
+
 _MOST_UNROLLED = 16
 _LEAST_MIXING = 2.0**-200
 
 
 class Chain(NamedTuple):
-    """Destinations come in blocks of eight. An edge leads from one state into one block."""
+    """A matrix is cut into tiles of four sources by eight destinations, and empty ones left out.
+
+    An edge is one row of a tile: it leads from one state into a block of eight.
+    """
 
     states: int
     mixing: bool  # every state follows every other, so a forgotten one soon comes back
     unrolled: tuple[bool, ...]  # its length, a compile-time constant, is `states` or 0
-    starts: NDArray[np.uint32]  # (blocks + 1,) where each block's edges begin
-    sources: NDArray[np.uint32]  # (edges,) ascending within a block, and never none
+    starts: NDArray[np.uint32]  # (blocks + 1,) where each block's tiles begin
+    sources: NDArray[np.uint32]  # (tiles,) each one's first, ascending within a block
     weights: Floats  # (matrices, planes, edges * LANES)
 
 
@@ -33,17 +38,23 @@ def padded(states: int) -> int:
     return -(-states // LANES) * LANES
 
 
+def _tiled(squares: Floats) -> Floats:
+    """A view with axes for matrix, row of tiles, source, block and lane."""
+    return squares.reshape(len(squares), -1, TILE, squares.shape[2] // LANES, LANES)
+
+
 def pack(matrices: Floats, *, constant: bool) -> Chain:
     """Lay out `matrices`, (count, from, to). A `constant` one is all that its streams will meet."""
     count, states, _ = matrices.shape
     unrolled = states <= _MOST_UNROLLED
-    blocked = np.zeros((count, states, padded(states) // LANES, LANES))
-    blocked.reshape(count, states, -1)[..., :states] = matrices
+    square = np.zeros((count, padded(states), padded(states)))
+    square[:, :states, :states] = matrices
+    tiled = _tiled(square)[:, : -(-states // TILE)]
     # The layout sets the order of sums, which must not depend on what else is in a batch.
-    used = blocked.any(axis=(0, 3)).T | (unrolled or not constant)
+    used = tiled.any(axis=(0, 2, 4)).T | (unrolled or not constant)
     used[~used.any(axis=1), 0] = True
-    blocks, sources = np.nonzero(used)
-    plain = blocked[:, sources, blocks].reshape(count, -1)
+    blocks, rows = np.nonzero(used)
+    plain = tiled.transpose(0, 1, 3, 2, 4)[:, rows, blocks].reshape(count, -1)
 
     weights = aligned_zeros(count, 4, plain.shape[1])
     fraction, exponent = np.frexp(plain)
@@ -56,7 +67,7 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
         mixing=constant and bool(matrices.min() >= _LEAST_MIXING),
         unrolled=(True,) * (states if unrolled else 0),
         starts=np.searchsorted(blocks, np.arange(len(used) + 1)).astype(np.uint32),
-        sources=sources.astype(np.uint32),
+        sources=(rows * TILE).astype(np.uint32),
         weights=weights,
     )
 
@@ -64,9 +75,9 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
 def unpack(chain: Chain, by_edge: Floats) -> Floats:
     """Values laid out like one plane of weights, as a (from, to) matrix."""
     blocks = np.repeat(np.arange(len(chain.starts) - 1), np.diff(chain.starts))
-    blocked = np.zeros((chain.states, padded(chain.states) // LANES, LANES))
-    blocked[chain.sources, blocks] = by_edge.reshape(-1, LANES)
-    return blocked.reshape(chain.states, -1)[:, : chain.states]
+    square = np.zeros((1, padded(chain.states), padded(chain.states)))
+    _tiled(square)[0, chain.sources // TILE, :, blocks] = by_edge.reshape(-1, TILE, LANES)
+    return square[0, : chain.states, : chain.states]
 
 
 @inline
@@ -75,17 +86,21 @@ def size(chain: Chain) -> int:
 
 
 @inline
-def edges_into(chain: Chain, lane: int) -> tuple[int, int]:
-    """The first edge into the block that starts at `lane`, and how many there are."""
-    block = lane // LANES
-    if len(chain.unrolled):
-        return block * len(chain.unrolled), len(chain.unrolled)
-    return int(chain.starts[block]), int(chain.starts[block + 1]) - int(chain.starts[block])
+def tiles_into(chain: Chain, lane: int) -> tuple[int, int]:
+    """The range of tiles, never empty, that lead into the block that starts at `lane`."""
+    block, full = lane // LANES, -(-len(chain.unrolled) // TILE)
+    if full:
+        return block * full, (block + 1) * full
+    return int(chain.starts[np.uintp(block)]), int(chain.starts[np.uintp(block + 1)])
 
 
 @inline
-def source_of(chain: Chain, first: int, nth: int) -> int:
-    return nth if len(chain.unrolled) else int(chain.sources[np.uintp(first + nth)])
+def sources_of(chain: Chain, first: int, tile: int) -> tuple[int, int]:
+    """The first source of a tile, and how many to take. `first` is its block's first tile."""
+    if len(chain.unrolled):
+        source = (tile - first) * TILE
+        return source, min(TILE, len(chain.unrolled) - source)
+    return int(chain.sources[np.uintp(tile)]), TILE
 
 
 @inline

@@ -16,7 +16,7 @@ from streamhmm.kernels.belief import (
     wide_flow,
     write_row,
 )
-from streamhmm.kernels.chain import PLAIN, Chain, edges_into, matrix_at, size, source_of, weight
+from streamhmm.kernels.chain import PLAIN, TILE, Chain, matrix_at, size, sources_of, tiles_into, weight
 from streamhmm.kernels.compiler import Floats, Indices, inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, load, scratch, store
 
@@ -170,12 +170,14 @@ def _count(
     for lane in range(0, size(reverse), LANES):
         whole = load(future[0], lane)
         part = lanes.if_greater(whole, 0.0, load(plain, lane) * share / whole, 0.0)
-        first, count = edges_into(reverse, lane)
-        for nth in range(count):
-            edge, source = first + nth, source_of(reverse, first, nth)
-            if reverse.mixing:
-                flow = weight(reverse, matrix, PLAIN, edge)
-            else:
-                flow = wide_flow(reverse, matrix, edge, belief[1][source], load(future[1], lane))
-            so_far = load(counts, edge * LANES)
-            store(counts, edge * LANES, lanes.multiply_add(flow * belief[0][source], part, so_far))
+        first, stop = tiles_into(reverse, lane)
+        for tile in range(first, stop):
+            source, count = sources_of(reverse, first, tile)
+            for nth in range(count):
+                edge, exponent = tile * TILE + nth, belief[1][source + nth]
+                if reverse.mixing:
+                    flow = weight(reverse, matrix, PLAIN, edge)
+                else:
+                    flow = wide_flow(reverse, matrix, edge, exponent, load(future[1], lane))
+                flow, so_far = flow * belief[0][source + nth], load(counts, edge * LANES)
+                store(counts, edge * LANES, lanes.multiply_add(flow, part, so_far))

@@ -200,19 +200,12 @@ def _store_some(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         value, name = values[3], "llvm.masked.store.v8f64.p0"
         if array.dtype == types.uint16:
-            value = builder.trunc(builder.bitcast(value, _LONGS), _SHORTS)
+            value = builder.trunc(builder.fptosi(value, ir.VectorType(_INT, LANES)), _SHORTS)
             name = "llvm.masked.store.v8i16.p0"
         address = _address(context, builder, array, values, value.type)
         _call(builder, name, ir.VoidType(), value, address, _INT(2), _first(builder, values[2]))
 
     return types.void(array, types.intp, types.intp, _LANES), emit
-
-
-def _tag(_: Any, state: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.bitcast(_repeat(builder, values[0]), _DOUBLES)
-
-    return _LANES(types.intp), emit
 
 
 def _within_groups(_: Any, lanes: Any, index: Any, group: Any) -> Any:
@@ -241,6 +234,5 @@ scratch = intrinsic(_scratch)  # a row of states on the stack; in registers, if 
 load = intrinsic(_load)
 store = intrinsic(_store)
 load_some = intrinsic(_load_some)  # the first `count` lanes, then zeros
-store_some = intrinsic(_store_some)  # the first `count` lanes; tags, if the array is of uint16
+store_some = intrinsic(_store_some)  # the first `count` lanes, into float64 or uint16
 within_groups = intrinsic(_within_groups)  # each group of lanes takes its `index`th
-tag = intrinsic(_tag)  # a state's number in every lane, good only for choosing and storing

@@ -9,31 +9,39 @@ from streamhmm.kernels.belief import best_reachable, copy_row, evidence_at
 from streamhmm.kernels.chain import (
     LOG,
     NO_TRANSITION,
+    TILE,
     Chain,
-    edges_into,
     matrix_at,
     size,
-    source_of,
+    sources_of,
     spread,
+    tiles_into,
     weight,
 )
 from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
-from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store, tag
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store
 
 _MOST_SCORE = 1024.0  # the best score is kept this near to 0, so that differences stay precise
 
 
 @inline
 def _best_way_in(chain: Chain, matrix: int, lane: int, scores: Scratch) -> tuple[Lanes, Lanes]:
-    first, count = edges_into(chain, lane)
-    source = source_of(chain, first, 0)
-    best, origin = spread(chain, scores, source) + weight(chain, matrix, LOG, first), tag(source)
-    for nth in range(1, count):
-        source = source_of(chain, first, nth)
-        score = spread(chain, scores, source) + weight(chain, matrix, LOG, first + nth)
-        # Strictly greater: a tie goes to the state listed first.
-        origin = lanes.if_greater(score, best, tag(source), origin)
-        best = larger(score, best)
+    """Each destination's best score, and its source. Only a greater score displaces an earlier."""
+    first, stop = tiles_into(chain, lane)
+    best = origin = lanes.splat(0.0)
+    for tile in range(first, stop):
+        # A tile has a contest of its own, so that it need not wait for the tile before.
+        source, count = sources_of(chain, first, tile)
+        local, winner = best, lanes.splat(0.0)
+        for nth in range(count):
+            score = spread(chain, scores, source + nth) + weight(chain, matrix, LOG, tile * TILE + nth)
+            if nth:
+                winner = lanes.if_greater(score, local, nth, winner)
+            local = larger(score, local) if nth else score
+        if tile == first:
+            best, origin = local, winner + source
+        else:
+            best, origin = larger(local, best), lanes.if_greater(local, best, winner + source, origin)
     return best, origin
 
 
@@ -74,7 +82,7 @@ def viterbi(
         matrix = matrix_at(matrix_of, step, opening)
         for lane in range(0, size(chain), LANES):
             if matrix == NO_TRANSITION:
-                score, origin = load(scores, lane), tag(0)
+                score, origin = load(scores, lane), lanes.splat(0.0)
             else:
                 score, origin = _best_way_in(chain, matrix, lane, scores)
             store(predicted, lane, score)
