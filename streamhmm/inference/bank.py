@@ -1,17 +1,19 @@
 """Live streams of one model: their filters, and their undecided stretches of trellis."""
 
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import streams as layout
-from streamhmm.kernels.chain import ONE_MATRIX, Chain
+from streamhmm.kernels.chain import Chain, pack, padded
 from streamhmm.kernels.compiler import Floats, Indices, bound
 from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
+from streamhmm.kernels.stretch import UNINDEXED
 
 Reason = Literal["merged", "ended", "forced", "provisional"]
 
@@ -65,6 +67,30 @@ class Trellis(msgspec.Struct, array_like=True, gc=False):
     times: bytes  # float64 (undecided steps,)
 
 
+def _no_streams(states: int) -> Streams:
+    return Streams(
+        filters=aligned_zeros(0, 4, padded(states)),
+        windows=np.zeros((0, 5), np.intp),
+        pointers=np.empty((0, states), np.uint16),
+        times=np.empty(0),
+        used=np.zeros(1, np.intp),
+    )
+
+
+@cache
+def _kernels(unrolled: tuple[bool, ...]) -> tuple[Any, Any, Any]:
+    chain, streams = (
+        pack(np.ones((1, 1, 1)), constant=True)._replace(unrolled=unrolled),
+        _no_streams(1),
+    )
+    rows = UNINDEXED, NO_TIMES, NO_TABLE, UNINDEXED, 0, NO_TABLE, NO_TABLE
+    return (
+        bound(layout.advance, chain, streams, 0, *rows),
+        bound(layout.agreed_rows, streams, 0, streams.pointers),
+        bound(layout.take_rows, streams, 0, 0, _NO_STATES),
+    )
+
+
 class Bank:
     """Each stream has a slot. However steps are split into batches, they get the same values."""
 
@@ -72,24 +98,12 @@ class Bank:
         self.dynamics = dynamics
         self._max_window = min(max_window, 1 << 60)
         self._states = len(dynamics.initial)
-        self._streams = Streams(
-            filters=aligned_zeros(0, *dynamics.opening.shape),
-            windows=np.zeros((0, 5), np.intp),
-            pointers=np.empty((0, self._states), np.uint16),
-            times=np.empty(0),
-            used=np.zeros(1, np.intp),
-        )
+        self._streams = _no_streams(self._states)
         self._roots = np.zeros((0, self._states), np.uint16)
         self._latest = np.zeros(0)
         self._free: list[int] = []
         self._keeps_times = dynamics.timed
-        self._advance = bound(
-            layout.advance,
-            *(dynamics.chain, self._streams, 0, ONE_MATRIX, NO_TIMES, NO_TABLE, ONE_MATRIX),
-            *(0, NO_TABLE, NO_TABLE),
-        )
-        self._agreed_rows = bound(layout.agreed_rows, self._streams, 0, self._roots)
-        self._take_rows = bound(layout.take_rows, self._streams, 0, 0, _NO_STATES)
+        self._advance, self._agreed_rows, self._take_rows = _kernels(dynamics.chain.unrolled)
 
     def open(self, initial: Floats | None = None) -> int:
         """The slot of a new stream. `initial` replaces the model's, over hidden states."""
@@ -130,7 +144,7 @@ class Bank:
         """`advance` over hidden states, into the caller's contiguous arrays, with no checks."""
         if not self.dynamics.timed:
             return self._run(
-                self.dynamics.chain, ONE_MATRIX, slots, evidence, times, filtered, scores
+                self.dynamics.chain, UNINDEXED, slots, evidence, times, filtered, scores
             )
         previous = np.empty_like(times)
         layout.swap_times(self._latest, slots, times, previous)

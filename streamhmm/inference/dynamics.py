@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamhmm.kernels.chain import ONE_MATRIX, Chain, pack, padded
+from streamhmm.kernels.chain import Chain, pack, padded
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BEST
@@ -50,9 +50,8 @@ class Dynamics:
     def moves(
         self, previous: Floats, times: Floats, reverse: bool = False
     ) -> tuple[Chain, Indices]:
-        """The chain for some steps, and the matrix that each takes."""
-        if not callable(self.transitions):
-            return self.reverse if reverse else self.chain, ONE_MATRIX
+        """The chain for some steps of a timed model, and the matrix that each takes."""
+        assert callable(self.transitions)
         matrices, matrix_of = self.transitions(previous, times)
         return pack(matrices.transpose(0, 2, 1) if reverse else matrices, constant=False), matrix_of
 

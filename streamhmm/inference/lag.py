@@ -49,8 +49,8 @@ class Lagged(msgspec.Struct, array_like=True, gc=False):
             self.times = b""
             return None
 
-        chain, matrix_of = window.moves(0, 2)
-        forward(chain, filter, evidence, matrix_of, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
+        chain, stretch = window.stretch(0, 2)
+        forward(chain, filter, stretch, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
         evidence[1] = 0
         self.filter, self.evidence = filter.tobytes(), evidence[1:].tobytes()
         self.times = self.times[8:]

@@ -12,9 +12,10 @@ from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Bank
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import forward as recursions
 from streamhmm.kernels import viterbi as trellis
-from streamhmm.kernels.chain import ONE_MATRIX, Chain, unpack
+from streamhmm.kernels.chain import Chain, unpack
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.streams import BEST
+from streamhmm.kernels.stretch import UNINDEXED, Stretch
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Sequence:
     ]  # contiguous (stop - start, hidden states) log-likelihoods
     times: Floats | None = None  # for timed dynamics
     opening: Floats | None = None  # the filter before step 0, where it is not the model's
+    shared: Stretch | None = None  # the same evidence, where all steps share a few rows
 
     def new_filter(self) -> Floats:
         return (self.dynamics.opening if self.opening is None else self.opening).copy()
@@ -33,13 +35,17 @@ class Sequence:
     def stretches(self) -> list[tuple[int, int]]:
         return list(pairwise([*range(0, self.steps, self.dynamics.rows_at_once), self.steps]))
 
-    def moves(self, start: int, stop: int, reverse: bool = False) -> tuple[Chain, Indices]:
-        """Into each of these steps or, in reverse, out of each."""
-        if self.times is None:
-            return self.dynamics.reverse if reverse else self.dynamics.chain, ONE_MATRIX
-        rows = np.arange(start, stop) + reverse
-        previous, times = self.times.take([rows - 1, rows], mode="clip")
-        return self.dynamics.moves(previous, times, reverse)
+    def stretch(self, start: int, stop: int, reverse: bool = False) -> tuple[Chain, Stretch]:
+        """These steps, with the transitions into each or, in reverse, out of each."""
+        chain = self.dynamics.reverse if reverse else self.dynamics.chain
+        matrix_of = UNINDEXED
+        if self.times is not None:
+            rows = np.arange(start, stop) + reverse
+            previous, times = self.times.take([rows - 1, rows], mode="clip")
+            chain, matrix_of = self.dynamics.moves(previous, times, reverse)
+        if self.shared is None:
+            return chain, Stretch(self.evidence(start, stop), UNINDEXED, matrix_of)
+        return chain, Stretch(self.shared.evidence, self.shared.row_of[start:stop], matrix_of)
 
 
 class Path(NamedTuple):
@@ -76,18 +82,16 @@ def smoothed(sequence: Sequence) -> Floats:
 def expectations(sequence: Sequence, count: bool = True) -> Expectations:
     """The forward-backward algorithm. Only dynamics that are not timed can `count`."""
     dynamics, states = sequence.dynamics, len(sequence.dynamics.initial)
-    posterior, exponents = np.empty((sequence.steps, states)), np.empty((sequence.steps, states))
+    posterior = np.empty((sequence.steps, states))
+    exponents = posterior if dynamics.chain.mixing else np.empty_like(posterior)  # else unused
     counts = np.zeros(dynamics.reverse.weights.shape[2] if count else 0)
     total = _forward(sequence, posterior, exponents)
     future = dynamics.ignorance.copy()
     for start, stop in reversed(sequence.stretches() if total > -math.inf else []):
-        reverse, matrix_of = sequence.moves(start, stop, reverse=True)
+        reverse, stretch = sequence.stretch(start, stop, reverse=True)
         rows, closing = slice(start, stop), sequence.steps - 1 - start
         past = posterior[rows].copy(), exponents[rows]
-        evidence = sequence.evidence(start, stop)
-        recursions.backward(
-            reverse, future, evidence, matrix_of, closing, *past, posterior[rows], counts
-        )
+        recursions.backward(reverse, future, stretch, closing, *past, posterior[rows], counts)
     transitions = unpack(dynamics.reverse, counts).T if count else np.zeros((0, 0))
     return Expectations(total, posterior, transitions)
 
@@ -97,15 +101,11 @@ def viterbi(sequence: Sequence) -> Path:
     scores, removed = sequence.new_filter()[BEST], 0.0
     pointers = np.empty((sequence.steps, states), np.uint16)
     for start, stop in sequence.stretches():
-        chain, matrix_of = sequence.moves(start, stop)
-        evidence = sequence.evidence(start, stop)
-        removed += trellis.viterbi(
-            chain, scores, evidence, matrix_of, 0, stop - start, -start, pointers, start
-        )
+        chain, stretch = sequence.stretch(start, stop)
+        removed += trellis.viterbi(chain, scores, stretch, 0, stop - start, -start, pointers, start)
         if removed == -math.inf:
-            return Path(
-                np.concatenate([viterbi(part).states for part in _episodes(sequence)]), removed
-            )
+            parts = [viterbi(episode).states for episode in _episodes(sequence)]
+            return Path(np.concatenate(parts), removed)
     path = np.empty(sequence.steps, np.intp)
     trellis.trace(pointers, scores[:states], path)
     log_probability = removed + float(scores.max()) if sequence.steps else 0.0
@@ -115,13 +115,9 @@ def viterbi(sequence: Sequence) -> Path:
 def _forward(sequence: Sequence, probabilities: Floats, exponents: Floats) -> float:
     filter = sequence.new_filter()
     for start, stop in sequence.stretches():
-        chain, matrix_of = sequence.moves(start, stop)
-        evidence, rows = sequence.evidence(start, stop), stop - start
+        (chain, stretch), steps = sequence.stretch(start, stop), stop - start
         outputs = probabilities[start:stop], exponents[start:stop], NO_TABLE
-        if (
-            recursions.forward(chain, filter, evidence, matrix_of, 0, rows, -start, 1, *outputs)
-            < rows
-        ):
+        if recursions.forward(chain, filter, stretch, 0, steps, -start, 1, *outputs) < steps:
             return -math.inf
     return float(filter[2, recursions.OFFSET] + filter[2, recursions.LEVEL])
 

@@ -28,10 +28,10 @@ def tables(sequence: Sequence) -> Tables:
     result = Tables(
         np.empty(shape), np.empty(shape), np.empty(shape, np.uint16), np.empty(steps, np.intp)
     )
-    chain, matrix_of = sequence.moves(0, steps)
-    filter, removed, evidence = sequence.new_filter(), 0.0, sequence.evidence(0, steps)
+    chain, stretch = sequence.stretch(0, steps)
+    filter, removed = sequence.new_filter(), 0.0
     for step in range(steps):
-        one_step = evidence, matrix_of, step, step + 1, 0
+        one_step = stretch, step, step + 1, 0
         if forward(chain, filter, *one_step, 1, NO_TABLE, NO_TABLE, NO_TABLE) == step:
             raise InputError(f"the observation at step {step} is impossible under the model")
         removed += viterbi(chain, filter[BEST], *one_step, result.psi, step)

@@ -13,7 +13,6 @@ from streamhmm.kernels import lanes
 from streamhmm.kernels.chain import (
     EXPONENT,
     MANTISSA,
-    NO_TRANSITION,
     PLAIN,
     TILE,
     Chain,
@@ -25,6 +24,7 @@ from streamhmm.kernels.chain import (
 )
 from streamhmm.kernels.compiler import Floats, inline
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, multiply_add, splat, store
+from streamhmm.kernels.stretch import NO_TRANSITION, Stretch
 
 Belief = tuple[Scratch, Scratch]
 
@@ -83,7 +83,9 @@ def _wide_inflow(chain: Chain, matrix: int, lane: int, belief: Belief) -> tuple[
         source, count = sources_of(chain, first, tile)
         local = top
         for nth in range(count):
-            term = spread(chain, exponents, source + nth) + weight(chain, matrix, EXPONENT, tile * TILE + nth)
+            term = spread(chain, exponents, source + nth) + weight(
+                chain, matrix, EXPONENT, tile * TILE + nth
+            )
             local = larger(term, local) if nth else term
         top = larger(local, top) if tile > first else local
 
@@ -91,7 +93,9 @@ def _wide_inflow(chain: Chain, matrix: int, lane: int, belief: Belief) -> tuple[
     for tile in range(first, stop):
         source, count = sources_of(chain, first, tile)
         for nth in range(count):
-            flow = wide_flow(chain, matrix, tile * TILE + nth, spread(chain, exponents, source + nth), top)
+            flow = wide_flow(
+                chain, matrix, tile * TILE + nth, spread(chain, exponents, source + nth), top
+            )
             a, b = b, multiply_add(spread(chain, mantissas, source + nth), flow, a)
     return a + b, top
 
@@ -110,30 +114,35 @@ def predict(chain: Chain, matrix: int, belief: Belief, predicted: Belief) -> Non
 
 
 @inline
-def evidence_at(chain: Chain, evidence: Floats, step: int, lane: int) -> Lanes:
-    return lanes.load_some(evidence, step * size(chain) + lane, size(chain) - lane)
+def evidence_at(chain: Chain, evidence: Floats, row: int, lane: int) -> Lanes:
+    return lanes.load_some(evidence, row * size(chain) + lane, size(chain) - lane)
 
 
 @inline
-def best_reachable(chain: Chain, row: Scratch, zero: float, evidence: Floats, step: int) -> float:
-    """The largest log-likelihood among the states whose value in `row` is above `zero`."""
+def best_reachable(chain: Chain, values: Scratch, zero: float, evidence: Floats, row: int) -> float:
+    """The largest log-likelihood among the states whose value in `values` is above `zero`."""
     best = splat(-math.inf)
     for lane in range(0, size(chain), LANES):
-        here = evidence_at(chain, evidence, step, lane)
-        best = larger(lanes.if_greater(load(row, lane), zero, here, -math.inf), best)
+        here = evidence_at(chain, evidence, row, lane)
+        best = larger(lanes.if_greater(load(values, lane), zero, here, -math.inf), best)
     return float(lanes.first_lane(lanes.max_across(best)))
 
 
 @inline
-def rows_ahead(chain: Chain) -> int:
-    return max(1, _FACTORS_AHEAD // size(chain))
+def rows_near(chain: Chain, stretch: Stretch, row: int, start: int, stop: int) -> tuple[int, int]:
+    """The rows to exponentiate along with this one: all, if steps share them."""
+    if stretch.row_of.size:
+        return 0, len(stretch.evidence)
+    count = max(1, _FACTORS_AHEAD // size(chain))
+    first = row - (row - start) % count
+    return first, min(stop, first + count)
 
 
 @inline
 def exponentiate(
-    chain: Chain, evidence: Floats, start: int, stop: int, shift: float, factors: Belief, at: int
+    chain: Chain, evidence: Floats, start: int, stop: int, shift: float, factors: Belief
 ) -> None:
-    """factors[at:] = e ** (evidence[start:stop] - shift), end to end so that no lane is idle."""
+    """factors = e ** (evidence[start:stop] - shift), end to end so that no lane is idle."""
     count = (stop - start) * size(chain)
     for lane in range(0, count, LANES):
         log = lanes.load_some(evidence, start * size(chain) + lane, count - lane)
@@ -143,8 +152,8 @@ def exponentiate(
             mantissa = lanes.scale(mantissa, lanes.smaller(exponent, 900.0))
         else:
             mantissa = mantissa + mantissa
-            lanes.store_some(factors[1], at + lane, count - lane, exponent - 1.0)
-        lanes.store_some(factors[0], at + lane, count - lane, mantissa)
+            store(factors[1], lane, exponent - 1.0)
+        store(factors[0], lane, mantissa)
 
 
 @inline
@@ -190,7 +199,7 @@ def correct(
     chain: Chain,
     predicted: Belief,
     evidence: Floats,
-    step: int,
+    row: int,
     factors: Belief,
     at: int,
     belief: Belief,
@@ -202,11 +211,12 @@ def correct(
     if _multiply(chain, predicted, factors, at, belief):
         return 0.0
     # An outlier's log-likelihoods are so large that they would blur what the states had before.
-    shift = best_reachable(chain, predicted[0], 0.0, evidence, step)
+    shift = best_reachable(chain, predicted[0], 0.0, evidence, row)
     if shift == -math.inf:
         return shift
-    exponentiate(chain, evidence, step, step + 1, shift, factors, at)
-    _multiply(chain, predicted, factors, at, belief)
+    shifted = lanes.scratch(), lanes.scratch()
+    exponentiate(chain, evidence, row, row + 1, shift, shifted)
+    _multiply(chain, predicted, shifted, 0, belief)
     return shift + _rebase(chain, belief)
 
 

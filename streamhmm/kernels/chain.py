@@ -5,14 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhmm.kernels.compiler import Floats, Indices, inline
+from streamhmm.kernels.compiler import Floats, inline
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, aligned_zeros, load, splat, within_groups
 
 # The planes of `Chain.weights`: each probability in the form that one recursion needs.
 PLAIN, LOG, MANTISSA, EXPONENT = range(4)
-
-NO_TRANSITION = -1
-ONE_MATRIX: Indices = np.empty(0, np.intp)
 
 TILE = 4
 
@@ -114,11 +111,3 @@ def spread(chain: Chain, row: Scratch, state: int) -> Lanes:
 @inline
 def weight(chain: Chain, matrix: int, plane: int, edge: int) -> Lanes:
     return load(chain.weights, (matrix * 4 + plane) * chain.weights.shape[2] + edge * LANES)
-
-
-@inline
-def matrix_at(matrix_of: Indices, step: int, opening: int) -> int:
-    """The matrix that leads into `step`. None leads into `opening`, an episode's first."""
-    if step == opening:
-        return NO_TRANSITION
-    return int(matrix_of[np.uintp(step)]) if matrix_of.size else 0

@@ -25,12 +25,13 @@ def look_up(values: Floats, table: Floats, out: Floats) -> None:
 def gaussian(values: Floats, table: Floats, out: Floats) -> None:
     """`table` has padded rows of mean, 1 / (deviation * sqrt 2), and log-density at the mean."""
     states, width = out.shape[1], table.shape[1]
-    for step in range(len(out)):
-        value = values[np.uintp(step), 0]
-        for lane in range(0, states, LANES):
-            distance = (value - load(table, lane)) * load(table, width + lane)
-            row = load(table, 2 * width + lane) - distance * distance
-            row = row if value == value else lanes.splat(0.0)
+    for lane in range(0, states, LANES):
+        mean, sharpness = load(table, lane), load(table, width + lane)
+        peak = load(table, 2 * width + lane)
+        for step in range(len(out)):
+            distance = (values[np.uintp(step), 0] - mean) * sharpness
+            square = distance * distance
+            row = lanes.if_greater(square, -1.0, peak - square, 0.0)  # NaN is not greater
             lanes.store_some(out, step * states + lane, states - lane, row)
 
 

@@ -12,13 +12,14 @@ from streamhmm.kernels.belief import (
     exponentiate,
     flatten,
     predict,
-    rows_ahead,
+    rows_near,
     wide_flow,
     write_row,
 )
-from streamhmm.kernels.chain import PLAIN, TILE, Chain, matrix_at, size, sources_of, tiles_into, weight
-from streamhmm.kernels.compiler import Floats, Indices, inline, kernel
+from streamhmm.kernels.chain import PLAIN, TILE, Chain, size, sources_of, tiles_into, weight
+from streamhmm.kernels.compiler import Floats, inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, load, scratch, store
+from streamhmm.kernels.stretch import Stretch, matrix_at, row_at
 
 # Columns of `scores`. `forward` writes the first three.
 LOG_LIKELIHOOD, SURPRISE, IMPOSSIBLE, STEP = range(4)
@@ -36,8 +37,7 @@ def _level(total: Lanes, exponent: Lanes) -> float:
 def forward(
     chain: Chain,
     filter: Floats,
-    evidence: Floats,
-    matrix_of: Indices,
+    stretch: Stretch,
     start: int,
     stop: int,
     opening: int,
@@ -46,7 +46,7 @@ def forward(
     exponents: Floats,
     scores: Floats,
 ) -> int:
-    """Step `filter` through rows start..stop of `evidence`, and return the row reached.
+    """Step `filter` through steps start..stop, and return the step reached.
 
     An impossible row is blanked and taken as no evidence. The one that makes a run of `patience`
     stops the recursion instead, and leaves the filter unusable.
@@ -58,24 +58,25 @@ def forward(
     copy_row(chain, filter, 0, belief[0], 0)
     copy_row(chain, filter, filter.shape[1], belief[1], 0)
     offset, level, strikes = filter[2, OFFSET], filter[2, LEVEL], filter[2, STRIKES]
-    factors, first, ready = (scratch(), scratch()), start, start
+    evidence, factors, first, ready = stretch.evidence, (scratch(), scratch()), 0, 0
 
     for step in range(start, stop):
-        if step == ready:
-            first, ready = step, min(stop, step + rows_ahead(chain))
-            exponentiate(chain, evidence, first, ready, 0.0, factors, 0)
-        predict(chain, matrix_at(matrix_of, step, opening), belief, predicted)
-        at = (step - first) * size(chain)
-        removed = correct(chain, predicted, evidence, step, factors, at, belief)
+        row = row_at(stretch, step)
+        if row >= ready:
+            first, ready = rows_near(chain, stretch, row, start, stop)
+            exponentiate(chain, evidence, first, ready, 0.0, factors)
+        predict(chain, matrix_at(stretch, step, opening), belief, predicted)
+        at = (row - first) * size(chain)
+        removed = correct(chain, predicted, evidence, row, factors, at, belief)
         impossible = removed == -math.inf
         if impossible:
             strikes += 1
             if strikes >= patience:
                 return step
-            evidence[step, :] = removed = 0.0
+            evidence[row, :] = removed = 0.0
             copy_row(chain, predicted[0], 0, belief[0], 0)
             copy_row(chain, predicted[1], 0, belief[1], 0)
-        elif strikes and _has_evidence(evidence, step):
+        elif strikes and _has_evidence(evidence, row):
             strikes = 0.0
         offset += removed
 
@@ -102,10 +103,10 @@ def forward(
 
 
 @inline
-def _has_evidence(evidence: Floats, step: int) -> bool:
+def _has_evidence(evidence: Floats, row: int) -> bool:
     found = False
     for state in range(evidence.shape[1]):
-        found |= evidence[step, state] != 0.0
+        found |= evidence[row, state] != 0.0
     return found
 
 
@@ -113,8 +114,7 @@ def _has_evidence(evidence: Floats, step: int) -> bool:
 def backward(
     reverse: Chain,
     filter: Floats,
-    evidence: Floats,
-    matrix_of: Indices,
+    stretch: Stretch,
     closing: int,
     filtered: Floats,
     exponents: Floats,
@@ -123,21 +123,22 @@ def backward(
 ) -> None:
     """Turn the output of `forward` into smoothed probabilities, last row first.
 
-    This is filtering with time reversed: `reverse` holds the transposed matrices, `matrix_of`
-    the one that leads out of each row, and none leads out of `closing`. Unless it is empty,
+    This is filtering with time reversed: `reverse` holds the transposed matrices, `stretch`
+    the one that leads out of each step, and none leads out of `closing`. Unless it is empty,
     `counts` gathers the expected number of transitions along each edge.
     """
     belief, future = (scratch(), scratch()), (scratch(), scratch())
     joint, plain = (scratch(), scratch()), scratch()
     copy_row(reverse, filter, 0, belief[0], 0)
     copy_row(reverse, filter, filter.shape[1], belief[1], 0)
-    factors, first = (scratch(), scratch()), len(smoothed)
+    evidence, factors, first = stretch.evidence, (scratch(), scratch()), len(stretch.evidence)
 
     for step in range(len(smoothed) - 1, -1, -1):
-        if step < first:
-            first = max(0, step + 1 - rows_ahead(reverse))
-            exponentiate(reverse, evidence, first, step + 1, 0.0, factors, 0)
-        matrix = matrix_at(matrix_of, step, closing)
+        row = row_at(stretch, step)
+        if row < first:
+            first, ready = rows_near(reverse, stretch, row, 0, len(smoothed))
+            exponentiate(reverse, evidence, first, ready, 0.0, factors)
+        matrix = matrix_at(stretch, step, closing)
         predict(reverse, matrix, belief, future)
         for lane in range(0, size(reverse), LANES):
             mantissa = evidence_at(reverse, filtered, step, lane) * load(future[0], lane)
@@ -150,7 +151,7 @@ def backward(
         write_row(reverse, plain, share, smoothed, step)
         if counts.size and step != closing:
             _count(reverse, matrix, plain, share, future, belief, counts)
-        correct(reverse, future, evidence, step, factors, (step - first) * size(reverse), belief)
+        correct(reverse, future, evidence, row, factors, (row - first) * size(reverse), belief)
 
     copy_row(reverse, belief[0], 0, filter, 0)
     copy_row(reverse, belief[1], 0, filter, filter.shape[1])

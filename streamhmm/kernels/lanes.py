@@ -208,6 +208,15 @@ def _store_some(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, types.intp, _LANES), emit
 
 
+def _move(_: Any, source: Any, at: Any, target: Any, to: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        origin = _address(context, builder, source, values, _INT)
+        goal = _address(context, builder, target, values[2:], _INT)
+        cgutils.raw_memmove(builder, goal, origin, values[4], source.dtype.bitwidth // 8)
+
+    return types.void(source, types.intp, target, types.intp, types.intp), emit
+
+
 def _within_groups(_: Any, lanes: Any, index: Any, group: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source, index, group = values
@@ -235,4 +244,5 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 load_some = intrinsic(_load_some)  # the first `count` lanes, then zeros
 store_some = intrinsic(_store_some)  # the first `count` lanes, into float64 or uint16
+move = intrinsic(_move)  # `count` items of one array's to another's, which may overlap
 within_groups = intrinsic(_within_groups)  # each group of lanes takes its `index`th

@@ -7,6 +7,8 @@ import numpy as np
 from streamhmm.kernels.chain import Chain
 from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
 from streamhmm.kernels.forward import STEP, forward
+from streamhmm.kernels.lanes import move
+from streamhmm.kernels.stretch import Stretch
 from streamhmm.kernels.viterbi import merged_rows, trace, viterbi
 
 BEST = 3  # the row of a stream's filter that holds its Viterbi scores
@@ -47,10 +49,15 @@ def advance(
 
     Return the first row not taken, and why. `times` and `scores` may be empty.
     """
+    stretch = Stretch(evidence, matrix_of[:0], matrix_of)
+    patience = int(np.intp(PATIENCE))  # a literal would compile a second `forward`
     while row < len(evidence):
-        filter, window = streams.filters[slots[row]], streams.windows[slots[row]]
+        slot = slots[row]
+        filter, window = streams.filters[slot], streams.windows[slot]
         stop, limit = row + 1, min(len(evidence), row + max_window - window[LENGTH])
-        while stop < limit and slots[stop] == slots[row]:
+        if len(streams.windows) == 1:
+            stop = limit
+        while stop < limit and slots[np.uintp(stop)] == slot:
             stop += 1
 
         needed = window[LENGTH] + stop - row
@@ -62,26 +69,11 @@ def advance(
             window[BASE], window[CAPACITY], streams.used[0] = base, capacity, base + capacity
 
         opening = row if window[NEXT_STEP] == 0 else -1
-        unwanted, patience = scores[:0], int(np.intp(PATIENCE))  # a literal would compile a twin
-        reached = forward(
-            chain,
-            filter,
-            evidence,
-            matrix_of,
-            row,
-            stop,
-            opening,
-            patience,
-            filtered,
-            unwanted,
-            scores,
-        )
-        end = window[BASE] + window[LENGTH]
-        viterbi(
-            chain, filter[BEST], evidence, matrix_of, row, reached, opening, streams.pointers, end
-        )
-        for nth in range(reached - row if times.size else 0):
-            streams.times[end + nth] = times[row + nth]
+        span, end = (stretch, row, stop, opening), window[BASE] + window[LENGTH]
+        reached = forward(chain, filter, *span, patience, filtered, scores[:0], scores)
+        viterbi(chain, filter[BEST], stretch, row, reached, opening, streams.pointers, end)
+        if times.size:
+            move(times, row, streams.times, end, reached - row)
         for nth in range(reached - row if scores.size else 0):
             scores[row + nth, STEP] = window[NEXT_STEP] + nth
         window[LENGTH] += reached - row
@@ -124,11 +116,9 @@ def take_rows(streams: Streams, slot: int, count: int, path: Indices) -> None:
 
 @inline
 def move_rows(old: Streams, source: int, new: Streams, target: int, count: int) -> None:
-    """The two ranges may overlap only where `target` comes first."""
-    for nth in range(count):
-        new.times[target + nth] = old.times[source + nth]
-        for state in range(old.pointers.shape[1]):
-            new.pointers[target + nth, state] = old.pointers[source + nth, state]
+    states = old.pointers.shape[1]
+    move(old.times, source, new.times, target, count)
+    move(old.pointers, source * states, new.pointers, target * states, count * states)
 
 
 @kernel

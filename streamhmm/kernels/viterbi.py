@@ -8,10 +8,8 @@ from streamhmm.kernels import lanes
 from streamhmm.kernels.belief import best_reachable, copy_row, evidence_at
 from streamhmm.kernels.chain import (
     LOG,
-    NO_TRANSITION,
     TILE,
     Chain,
-    matrix_at,
     size,
     sources_of,
     spread,
@@ -20,6 +18,7 @@ from streamhmm.kernels.chain import (
 )
 from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store
+from streamhmm.kernels.stretch import NO_TRANSITION, Stretch, matrix_at, row_at
 
 _MOST_SCORE = 1024.0  # the best score is kept this near to 0, so that differences stay precise
 
@@ -34,25 +33,30 @@ def _best_way_in(chain: Chain, matrix: int, lane: int, scores: Scratch) -> tuple
         source, count = sources_of(chain, first, tile)
         local, winner = best, lanes.splat(0.0)
         for nth in range(count):
-            score = spread(chain, scores, source + nth) + weight(chain, matrix, LOG, tile * TILE + nth)
+            score = spread(chain, scores, source + nth) + weight(
+                chain, matrix, LOG, tile * TILE + nth
+            )
             if nth:
                 winner = lanes.if_greater(score, local, nth, winner)
             local = larger(score, local) if nth else score
         if tile == first:
             best, origin = local, winner + source
         else:
-            best, origin = larger(local, best), lanes.if_greater(local, best, winner + source, origin)
+            best, origin = (
+                larger(local, best),
+                lanes.if_greater(local, best, winner + source, origin),
+            )
     return best, origin
 
 
 @inline
 def _add(
-    chain: Chain, predicted: Scratch, evidence: Floats, step: int, shift: float, scores: Scratch
+    chain: Chain, predicted: Scratch, evidence: Floats, row: int, shift: float, scores: Scratch
 ) -> Lanes:
     """scores = predicted + (evidence - shift). Return the largest in each lane."""
     top = lanes.splat(-math.inf)
     for lane in range(0, size(chain), LANES):
-        score = load(predicted, lane) + (evidence_at(chain, evidence, step, lane) - shift)
+        score = load(predicted, lane) + (evidence_at(chain, evidence, row, lane) - shift)
         store(scores, lane, score)
         top = larger(score, top) if lane else score
     return top
@@ -62,39 +66,38 @@ def _add(
 def viterbi(
     chain: Chain,
     best: Floats,
-    evidence: Floats,
-    matrix_of: Indices,
+    stretch: Stretch,
     start: int,
     stop: int,
     opening: int,
     pointers: Pointers,
-    row: int,
+    first_pointer: int,
 ) -> float:
-    """Step the scores in `best` through start..stop, and write `pointers` from `row` on.
+    """Step the scores in `best` through start..stop, and write `pointers` from `first_pointer` on.
 
     Return what was subtracted from every score: -inf if the evidence is impossible.
     """
     scores, predicted = scratch(), scratch()
     copy_row(chain, best, 0, scores, 0)
-    removed = 0.0
+    evidence, removed = stretch.evidence, 0.0
 
     for step in range(start, stop):
-        matrix = matrix_at(matrix_of, step, opening)
+        matrix, row = matrix_at(stretch, step, opening), row_at(stretch, step)
         for lane in range(0, size(chain), LANES):
             if matrix == NO_TRANSITION:
                 score, origin = load(scores, lane), lanes.splat(0.0)
             else:
                 score, origin = _best_way_in(chain, matrix, lane, scores)
             store(predicted, lane, score)
-            at = (row + step - start) * size(chain) + lane
+            at = (first_pointer + step - start) * size(chain) + lane
             lanes.store_some(pointers, at, size(chain) - lane, origin)
 
-        top = _add(chain, predicted, evidence, step, 0.0, scores)
+        top = _add(chain, predicted, evidence, row, 0.0, scores)
         if lanes.any_greater(top, _MOST_SCORE) or not lanes.any_greater(top, -_MOST_SCORE):
-            shift = best_reachable(chain, predicted, -math.inf, evidence, step)
+            shift = best_reachable(chain, predicted, -math.inf, evidence, row)
             if shift == -math.inf:
                 return shift
-            top = lanes.max_across(_add(chain, predicted, evidence, step, shift, scores))
+            top = lanes.max_across(_add(chain, predicted, evidence, row, shift, scores))
             for lane in range(0, size(chain), LANES):
                 store(scores, lane, load(scores, lane) - top)
             removed += shift + lanes.first_lane(top)

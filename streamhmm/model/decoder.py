@@ -71,7 +71,7 @@ class Decoder:
         if self._is_plain and not isinstance(observation, dict):
             self._values[0, 0] = self._observe(observation)
             self._log_density(self._values, self._evidence)
-            filtered = np.empty_like(self._evidence)
+            filtered = np.empty(self._evidence.shape)
             if settled := self._bank.run(
                 self._slots, self._evidence, NO_TIMES, filtered, self._scores
             ):

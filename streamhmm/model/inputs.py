@@ -161,7 +161,9 @@ class SymbolInput(Input):
 
     def observe(self, observation: object) -> Any:
         if type(observation) is str:
-            return self.encode(observation)
+            return (
+                self._exact[observation] if observation in self._exact else self.encode(observation)
+            )
         is_number = isinstance(observation, _NUMBERS) and type(observation) is not bool
         if is_number and self._takes_indices and observation in self._by_index:
             return observation

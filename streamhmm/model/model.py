@@ -1,6 +1,7 @@
 """A hidden Markov model, and what it says about a whole sequence."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from streamhmm.inference import sequence as whole
 from streamhmm.inference.bank import Bank
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.sampling import walk
+from streamhmm.kernels.stretch import MOST_INDEXED_CELLS, Stretch
 from streamhmm.model.anomaly import Anomaly
 from streamhmm.model.emissions.base import Emission
 from streamhmm.model.file import Parts, read_parts, write_parts
@@ -237,12 +239,22 @@ class Model:
 
     def sequence(self, observations: Observations, times: ArrayLike | None) -> whole.Sequence:
         values = self._encode(observations)
+        can_share = values.dtype.kind == "i" and self._by_symbol.size
         return whole.Sequence(
             self.dynamics,
             len(values),
             lambda start, stop: self.dynamics.hide(self.evidence(values[start:stop])),
             self.seconds(times, len(values)) if self.continuous else None,
+            shared=Stretch(self._by_symbol, values[:, 0]) if can_share else None,
         )
+
+    @cached_property
+    def _by_symbol(self) -> Floats:
+        """The evidence of each symbol of a lone input, unless there is too much of it."""
+        (input,) = self.inputs.values()
+        symbols = np.arange(len(input.symbols or ()), dtype=np.float64)
+        fits = len(symbols) * len(self.dynamics.initial) <= MOST_INDEXED_CELLS
+        return self.dynamics.hide(self.evidence(symbols[:, None])) if fits else np.empty((0, 0))
 
     def seconds(self, times: ArrayLike | None, steps: int) -> Floats:
         if times is None:
