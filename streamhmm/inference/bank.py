@@ -239,7 +239,7 @@ class Bank:
 
     def _agreed(self, slot: int) -> int:
         """The caller has to take these rows."""
-        return self._agreed_rows(self._streams, slot, self._roots)
+        return int(self._agreed_rows(self._streams, slot, self._roots))
 
     def _take(self, slot: int, count: int, reason: Reason) -> tuple[Piece, Piece]:
         """Split the best path after `count` steps, and drop those from the window."""

@@ -48,7 +48,7 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
     square[:, :states, :states] = matrices
     tiled = _tiled(square)[:, : -(-states // TILE)]
     # The layout sets the order of sums, which must not depend on what else is in a batch.
-    used = tiled.any(axis=(0, 2, 4)).T | (unrolled or not constant)
+    used = np.array(tiled.any(axis=(0, 2, 4))).T | (unrolled or not constant)
     used[~used.any(axis=1), 0] = True
     blocks, rows = np.nonzero(used)
     plain = tiled.transpose(0, 1, 3, 2, 4)[:, rows, blocks].reshape(count, -1)

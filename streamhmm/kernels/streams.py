@@ -130,6 +130,6 @@ def repack(old: Streams, new: Streams, bases: Indices) -> None:
 @kernel
 def swap_times(latest: Floats, slots: Indices, times: Floats, previous: Floats) -> None:
     """Find the time of the step before each, in its own stream, and update `latest`."""
-    for row in range(len(slots)):
+    for row in range(len(times)):
         previous[row] = latest[slots[row]]
         latest[slots[row]] = times[row]

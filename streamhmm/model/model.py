@@ -190,7 +190,7 @@ class Model:
         """(steps, width) numbers that stand for the observations, with NaN for missing."""
         return self._encode(observations).astype(np.float64, copy=False)
 
-    def _encode(self, observations: Observations) -> Floats:
+    def _encode(self, observations: Observations) -> NDArray[Any]:
         """The same, except that a lone column of indices stays as it is, to save a copy."""
         columns = []
         for (name, input), column in zip(

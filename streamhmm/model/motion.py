@@ -65,10 +65,11 @@ class Motion:
         jumps = np.ldexp(pace * gaps, -halvings)[:, None]
         weights = np.cumprod(jumps / np.arange(1, len(powers)), axis=1)
         matrices: Floats = powers[0] + np.einsum("gk,kij->gij", weights, powers[1:])
-        for done in range(halvings.max() + 1):
-            matrices /= matrices.sum(axis=2, keepdims=True)
+        matrices /= matrices.sum(axis=2, keepdims=True)
+        for done in range(halvings.max()):
             short = halvings > done
-            matrices[short] = matrices[short] @ matrices[short]
+            squares = matrices[short] @ matrices[short]
+            matrices[short] = squares / squares.sum(axis=2, keepdims=True)
         return matrices
 
     @cached_property
