@@ -20,6 +20,7 @@ from streamhmm.kernels.chain import (
     sources_of,
     spread,
     tiles_into,
+    to_and_fro,
     weight,
 )
 from streamhmm.kernels.compiler import Floats, inline
@@ -101,8 +102,9 @@ def _wide_inflow(chain: Chain, matrix: int, lane: int, belief: Belief) -> tuple[
 
 
 @inline
-def predict(chain: Chain, matrix: int, belief: Belief, predicted: Belief) -> None:
-    for lane in range(0, size(chain), LANES):
+def predict(chain: Chain, matrix: int, step: int, belief: Belief, predicted: Belief) -> None:
+    for turn in range(0, size(chain), LANES):
+        lane = to_and_fro(chain, turn, step)
         if matrix == NO_TRANSITION:
             mantissa, exponent = load(belief[0], lane), load(belief[1], lane)
         elif chain.mixing:

@@ -83,6 +83,14 @@ def size(chain: Chain) -> int:
 
 
 @inline
+def to_and_fro(chain: Chain, lane: int, step: int) -> int:
+    """Odd steps take the blocks last to first, and so begin with what is still in the cache."""
+    if len(chain.unrolled) or step % 2 == 0:
+        return lane
+    return (chain.states - 1) // LANES * LANES - lane
+
+
+@inline
 def tiles_into(chain: Chain, lane: int) -> tuple[int, int]:
     """The range of tiles, never empty, that lead into the block that starts at `lane`."""
     block, full = lane // LANES, -(-len(chain.unrolled) // TILE)

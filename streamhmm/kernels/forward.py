@@ -65,7 +65,7 @@ def forward(
         if row >= ready:
             first, ready = rows_near(chain, stretch, row, start, stop)
             exponentiate(chain, evidence, first, ready, 0.0, factors)
-        predict(chain, matrix_at(stretch, step, opening), belief, predicted)
+        predict(chain, matrix_at(stretch, step, opening), step, belief, predicted)
         at = (row - first) * size(chain)
         removed = correct(chain, predicted, evidence, row, factors, at, belief)
         impossible = removed == -math.inf
@@ -139,7 +139,7 @@ def backward(
             first, ready = rows_near(reverse, stretch, row, 0, len(smoothed))
             exponentiate(reverse, evidence, first, ready, 0.0, factors)
         matrix = matrix_at(stretch, step, closing)
-        predict(reverse, matrix, belief, future)
+        predict(reverse, matrix, step, belief, future)
         for lane in range(0, size(reverse), LANES):
             mantissa = evidence_at(reverse, filtered, step, lane) * load(future[0], lane)
             exponent = load(future[1], lane)

@@ -14,6 +14,7 @@ from streamhmm.kernels.chain import (
     sources_of,
     spread,
     tiles_into,
+    to_and_fro,
     weight,
 )
 from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
@@ -83,7 +84,8 @@ def viterbi(
 
     for step in range(start, stop):
         matrix, row = matrix_at(stretch, step, opening), row_at(stretch, step)
-        for lane in range(0, size(chain), LANES):
+        for turn in range(0, size(chain), LANES):
+            lane = to_and_fro(chain, turn, step)
             if matrix == NO_TRANSITION:
                 score, origin = load(scores, lane), lanes.splat(0.0)
             else:
