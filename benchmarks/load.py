@@ -32,13 +32,18 @@ def make_packets(messages, streams=100, readings=1, restless=False):
 
     The sequence draws a new state every 2,000 readings, or every 200 if `restless`.
     """
-    packets, stride = [], 10 if restless else 1
-    sequence = sample(messages * readings * stride)[::stride]
-    for number, values in enumerate(sequence.reshape(messages, -1).tolist()):
+    stride = 10 if restless else 1
+    return packets_of(sample(messages * readings * stride)[::stride].reshape(messages, -1), streams)
+
+
+def packets_of(table, streams):
+    """A packet for each row of readings."""
+    packets = []
+    for number, values in enumerate(table.tolist()):
         batch = [{"v": value} for value in values]
         topic = INPUT_FILTER.replace("+", str(number % streams))
         packet_id = struct.pack("!H", number % 65535 + 1)
-        payload = json.dumps(batch if readings > 1 else batch[0]).encode()
+        payload = json.dumps(batch if len(batch) > 1 else batch[0]).encode()
         packets.append(_packet(PUBLISH_AT_QOS_1, _text(topic) + packet_id + payload))
     return packets
 
