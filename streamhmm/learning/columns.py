@@ -36,7 +36,7 @@ class Column:
 
     @property
     def is_binary(self) -> bool:
-        return self.distinct.tolist() == [0, 1]
+        return np.array_equal(self.distinct, (0, 1))
 
     @cached_property
     def resolution(self) -> float:

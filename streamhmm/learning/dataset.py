@@ -46,7 +46,8 @@ class Dataset:
     def label_weights(self) -> Floats:
         """(steps, states): 1 for a step's label, and 0 elsewhere."""
         assert self.labels is not None
-        return (self.labels[:, None] == np.arange(len(self.states))).astype(np.float64)
+        # UNLABELLED picks the last row, which is all zeros.
+        return np.eye(len(self.states) + 1, len(self.states)).take(self.labels, axis=0)
 
     def select(self, rows: Indices) -> "Dataset":
         """Some steps, in order. A new sequence starts wherever one was left out."""

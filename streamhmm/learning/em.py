@@ -108,13 +108,13 @@ class Trainer:
         motion = model.motion
         if not motion.timed:
             counts = statistics.transitions * (motion.matrix > 0)
-            matrix = proportions(counts, motion.matrix, self.prior.count * _TRANSITION_SHARE)
+            matrix = proportions(counts, motion.matrix, self.prior.pseudo_count * _TRANSITION_SHARE)
             motion = replace(motion, matrix=matrix)
         initial = proportions(statistics.first, model.initial, 0.0)
         return Model(model.states, initial, motion, emissions, model.anomaly)
 
     def _prior_for(self, columns: slice) -> Prior:
-        return Prior(self.prior.centre[columns], self.prior.floor[columns], self.prior.count)
+        return Prior(self.prior.centre[columns], self.prior.floor[columns], self.prior.pseudo_count)
 
 
 def infer(model: Model, data: Dataset) -> Posterior:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamhmm.errors import InputError, quoted
+from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.model.from_hmmlearn import input_names
@@ -161,6 +161,13 @@ def _cells(column: Any) -> Any:
 
 def states_of_labels(labels: Sequence[str], states: Sequence[str]) -> Indices:
     """The state that each label names, or counts to from 0; then UNLABELLED, as the last entry."""
-    known = SymbolInput(states)
-    with located("labels"):
-        return np.array([*map(known.encode, labels), UNLABELLED], np.intp)
+    known, codes = SymbolInput(states), []
+    for label in labels:
+        try:
+            code = known.encode(label)
+        except InputError:
+            code = math.nan
+        if math.isnan(code):
+            raise InputError(f"label {quoted(label)} names no state; {suggestion(label, states)}")
+        codes.append(code)
+    return np.array([*codes, UNLABELLED], np.intp)

@@ -111,7 +111,7 @@ def fit_dataset(
     start: Model | None = None,
     on_progress: Callable[[float], None] | None = None,
 ) -> Fit:
-    if start is not None and (options.family or options.states):
+    if start is not None and (options.family or options.states not in (None, len(start.states))):
         raise InputError("a starting model already has its states and families")
     if data.labels is not None and not data.states:
         raise InputError("no step has a label")
@@ -223,8 +223,10 @@ class _Job:
         if data.labels is not None:
             return form, search.seeded(form, data, data.states, data.label_weights())
 
-        if size is None and (size := len(models[0].states)) == MOST_AUTO_STATES:
-            self.notes.append(f"the search stops at {size} states, and more might fit better")
+        if size is None:
+            size = len(models[0].states)
+            if size == MOST_AUTO_STATES:
+                self.notes.append(f"the search stops at {size} states, and more might fit better")
         sample, restarts = data.sample(_RESTARTING), self.options.restarts
         starts = search.clusterings(sample, size, restarts)
         models.append(search.from_clusterings(form, sample, size, starts, 1 + restarts // 4).model)

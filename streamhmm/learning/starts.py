@@ -46,7 +46,8 @@ def _averaged(features: Floats, window: int) -> Floats:
     if window == 1:
         return features
     sums = np.pad(features, ((window // 2 + 1, window // 2), (0, 0)), "reflect").cumsum(axis=0)
-    return (sums[window:] - sums[:-window]) / window
+    means: Floats = (sums[window:] - sums[:-window]) / window
+    return means
 
 
 def _clusters(features: Floats, count: int, random: np.random.Generator) -> Indices:

@@ -23,7 +23,7 @@ class Prior(NamedTuple):
 
     centre: Floats  # by column; moments are taken about it, so that their digits do not cancel
     floor: Floats  # by column: the least standard deviation
-    count: float  # imagined sightings of each symbol that is not ruled out
+    pseudo_count: float  # imagined sightings of each symbol that is not ruled out
 
 
 class Emission(ABC):

@@ -91,7 +91,7 @@ class Categorical(Emission):
         return counts[:-1, : len(self.probabilities)].T
 
     def refit(self, statistics: Floats, prior: Prior) -> Self:
-        probabilities = proportions(statistics, self.probabilities, prior.count)
+        probabilities = proportions(statistics, self.probabilities, prior.pseudo_count)
         return type(self)(probabilities, self.symbols, self.bins)
 
 

@@ -106,7 +106,7 @@ class GaussianMixture(Emission):
 
     def refit(self, statistics: Floats, prior: Prior) -> Self:
         counts = statistics[0] if isinstance(self.components, Gaussian) else statistics[:, -1, -1]
-        weights = proportions(counts.reshape(self.weights.shape), self.weights, prior.count)
+        weights = proportions(counts.reshape(self.weights.shape), self.weights, prior.pseudo_count)
         return type(self)(weights, self.components.refit(statistics, prior))
 
 

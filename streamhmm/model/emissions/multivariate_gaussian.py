@@ -166,7 +166,8 @@ def read_covariance(given: Any, names: Sequence[str]) -> Floats:
             "is singular or not positive definite; leave out an input that the others determine,"
             " or raise the diagonal"
         )
-    return matrix / 2 + matrix.T / 2
+    symmetric: Floats = matrix / 2 + matrix.T / 2
+    return symmetric
 
 
 def _depth(given: Any) -> int:

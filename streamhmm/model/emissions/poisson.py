@@ -53,5 +53,5 @@ class Poisson(Emission):
         weight, events = statistics
         # A state in which nothing was counted must not rule out the first event.
         return type(self)(
-            ratio(np.maximum(events, prior.count * weight / (weight + 1)), weight, self.rate)
+            ratio(np.maximum(events, prior.pseudo_count * weight / (weight + 1)), weight, self.rate)
         )

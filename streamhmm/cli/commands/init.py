@@ -1,0 +1,131 @@
+"""`streamhmm init`: from a recording to a working config and model."""
+
+import shlex
+import tomllib
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamhmm.cli.progress import progress
+from streamhmm.cli.training import (
+    FILE,
+    Material,
+    account,
+    fit_material,
+    names,
+    otherwise_option,
+    ranges_option,
+    states_wanted,
+)
+from streamhmm.errors import InputError, quoted
+from streamhmm.files.options import TableOptions
+
+if TYPE_CHECKING:
+    from streamhmm.files.survey import Signal
+
+
+@click.command()
+@click.argument("recording", type=FILE)
+@click.option("--list", "only_list", is_flag=True, help="Show the topics and fields, and stop.")
+@click.option(
+    "--pick",
+    "wishes",
+    multiple=True,
+    metavar="[NAME=]TOPIC[#FIELD]",
+    help="An input, or its number in the list. {stream} may stand for a level. Can be repeated.",
+)
+@click.option(
+    "--states",
+    type=states_wanted,
+    metavar="N|auto|A,B,...",
+    help="How many, or their names from low readings to high. Default: the labels, or 2.",
+)
+@ranges_option
+@otherwise_option
+@click.option("--name", help="The decoder's, as in its topics. Default: the first input's.")
+@click.option("--broker", metavar="URL", help="Default: mqtt://127.0.0.1:1883.")
+@click.option(
+    "-o", "--output", type=FILE, default="streamhmm.toml", show_default=True, help="The config."
+)
+@click.option("--force", is_flag=True, help="Replace the config and the model if they exist.")
+def command(
+    recording: Path,
+    only_list: bool,
+    wishes: Sequence[str],
+    states: Any,
+    ranges: Path | None,
+    otherwise: str | None,
+    name: str | None,
+    broker: str | None,
+    output: Path,
+    force: bool,
+) -> None:
+    """Write a config and a fitted model for sensors in a recording.
+
+    Without --pick, it lists what the recording holds and asks.
+    """
+    from streamhmm.config.service import Config
+    from streamhmm.files.first_config import draft_config, pick_inputs
+    from streamhmm.files.recording import read_recording
+    from streamhmm.files.survey import survey
+    from streamhmm.learning.fitting import Options
+    from streamhmm.model.saving import write_text
+    from streamhmm.schema import located
+    from streamhmm.wire.topics import as_level
+
+    model_file = output.with_name(f"{output.stem}.model.toml")
+    for path in () if only_list else (output, model_file):
+        if path.exists() and (not force or (recording.exists() and path.samefile(recording))):
+            raise InputError(
+                f"{path}: already exists; choose another name with -o, or give --force"
+            )
+    with progress(f"Reading {recording}") as report:
+        signals = survey(read_recording(recording, report))
+    if not signals:
+        raise InputError(f"{recording}: holds no readings")
+    if only_list or not wishes:
+        _list(signals)
+        if only_list:
+            return
+        wishes = _ask("Inputs, by number, with commas between", names)
+        if not (states or ranges):
+            states = _ask("States: how many, auto, or names from low to high", states_wanted, "2")
+
+    picks = pick_inputs(wishes, signals)
+    name = name or as_level(next(iter(picks))).replace("%", "_")
+    text = draft_config(name, picks, signals, model_file.name, broker)
+    with located("init"):
+        config = Config.model_validate(tomllib.loads(text))
+    material = Material([recording], TableOptions(), None, ranges, otherwise, config, name)
+    fit = fit_material(
+        material, material.read(None), Options(states=states or (None if ranges else 2))
+    )
+    fit.model.save(model_file, account(fit))
+    write_text(output, text)
+    click.echo(f"{account(fit)}\nWrote {output} and {model_file}")
+    click.echo(f"Next: streamhmm run {shlex.quote(str(output))}")
+
+
+def _list(signals: Sequence["Signal"]) -> None:
+    from statistics import median
+
+    shown = [signal.name if signal.name.isprintable() else ascii(signal.name) for signal in signals]
+    width = min(60, max(map(len, ["topic#field", *shown])))
+    click.echo(f"{'':>4}  {'topic#field':<{width}}  {'messages':>8}  {'every':>8}  latest")
+    for number, (signal, name) in enumerate(zip(signals, shown, strict=True), 1):
+        gaps = [after - before for before, after in pairwise(signal.arrivals)]
+        pace = f"{median(gaps):.3g}s" if gaps else "-"
+        latest = quoted(signal.latest)
+        click.echo(f"{number:>4}  {name:<{width}}  {signal.messages:>8}  {pace:>8}  {latest}")
+
+
+def _ask(question: str, read: Any, default: str | None = None) -> Any:
+    try:
+        if answer := click.prompt(question, default, type=read, err=True):
+            return answer
+    except click.Abort:
+        pass
+    raise InputError("no answer; give --pick and --states, or --list to only look")
