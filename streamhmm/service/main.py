@@ -5,6 +5,7 @@ import gc
 import signal
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded, load
 from streamhmm.kernels.compiler import on_first_compile
 from streamhmm.model.decoder import Decoder
+from streamhmm.schema import located
 from streamhmm.service import logs, systemd
 from streamhmm.service.daemon import Daemon
 from streamhmm.service.mqtt import check_credentials
@@ -41,14 +43,15 @@ async def serve(path: Path) -> None:
     check_credentials(config.broker)
     logs.configure(config.service.log_level)
     vitals = Vitals(config, setup, observers=[logs.TroubleLog()])
-    loop: Loop = Daemon(vitals)
+    with located(path):
+        loop = _worker(vitals) if config.cluster else Daemon(vitals)
 
     hung_up, events = asyncio.Event(), asyncio.get_running_loop()
     events.add_signal_handler(signal.SIGHUP, hung_up.set)
     on_first_compile(
         lambda: log.info("compiling kernels for this model size, which is done only once")
     )
-    _warm_up(setup)
+    warm_up(setup)
     for number in (signal.SIGTERM, signal.SIGINT):
         events.add_signal_handler(number, loop.stop)
 
@@ -74,6 +77,14 @@ async def serve(path: Path) -> None:
     log.info("stopped")
 
 
+def _worker(vitals: Vitals) -> Loop:
+    if find_spec("nats") is None:
+        raise InputError("[cluster] needs nats-py; run: pip install 'streamhmm[cluster]'")
+    from streamhmm.service.cluster.worker import Worker
+
+    return Worker(vitals)
+
+
 def _in_background(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     def report(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and task.exception():
@@ -84,7 +95,7 @@ def _in_background(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     return task
 
 
-def _warm_up(setup: Setup) -> None:
+def warm_up(setup: Setup) -> None:
     """Load or compile the kernels now, so that no reading waits for them."""
     for decoder in setup.decoders.values():
         stream = Decoder(decoder.model, smoothing_lag=decoder.config.smoothing_lag and 1)
@@ -103,7 +114,7 @@ async def _reload(path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event
                 "the reload failed, so the old config and models keep running", cause=str(error)
             )
             continue
-        await asyncio.to_thread(_warm_up, loaded.setup)
+        await asyncio.to_thread(warm_up, loaded.setup)
         old, new = vitals.config, loaded.config
         waiting = [
             key for key in _RESTART_ONLY if getattr(old.service, key) != getattr(new.service, key)

@@ -1,0 +1,101 @@
+"""nats-py, with a way to take and send messages in bulk.
+
+It spends several objects and awaits on each message, more than a whole step costs us. This is the
+only file that touches its private parts.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import nats.aio.client
+import nats.errors
+from nats.js.errors import APIError
+from nats.protocol.parser import Parser
+
+FAILURES = (nats.errors.Error, TimeoutError, OSError)
+REQUEST_SECONDS = 3.0
+
+# Subject, reply subject, headers and payload.
+Delivery = tuple[bytes, bytes, bytes, bytes]
+
+_MESSAGE = re.compile(rb"MSG ([^ ]+) (\d+) (?:([^ ]+) )?()(\d+)\r\n").match
+_WITH_HEADERS = re.compile(rb"HMSG ([^ ]+) (\d+) (?:([^ \r]*) )??(\d+) (\d+)\r\n").match
+
+
+class _Splitter(Parser):
+    """Hands over the messages of tapped subscriptions, and leaves all else to nats-py."""
+
+    def __init__(self, client: "Client") -> None:
+        self.taps: dict[bytes, Callable[[Delivery], None]] = {}
+        super().__init__(client)
+
+    def reset(self) -> None:
+        super().reset()
+        self._rest = b""
+
+    async def parse(self, data: bytes = b"") -> None:
+        data, start, taps = self._rest + data, 0, self.taps
+        while True:
+            if found := _WITH_HEADERS(data, start) or _MESSAGE(data, start):
+                subject, subscription, reply, header_size, size = found.groups(b"")
+                body = found.end()
+                if (end := body + int(size)) + 2 > len(data):
+                    break
+                if tap := taps.get(subscription):
+                    middle = body + int(header_size or 0)
+                    tap((subject, reply, data[body:middle], data[middle:end]))
+                    start = end + 2
+                    continue
+            elif (end := data.find(b"\r\n", start)) < 0:
+                break
+            await super().parse(data[start : end + 2])
+            start = end + 2
+        self._rest = data[start:]
+
+
+class Client(nats.aio.client.Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._ps = self._splitter = _Splitter(self)
+
+    @property
+    def is_clustered(self) -> bool:
+        return "cluster" in self._server_info
+
+    @property
+    def is_encrypted(self) -> bool:
+        """nats-py lets the server decide, even for a tls:// url."""
+        return bool(self._server_info.get("tls_required"))
+
+    async def tap(self, subject: str, take: Callable[[Delivery], None]) -> Callable[[], Any]:
+        """Subscribe, and return a coroutine function that undoes it."""
+        subscription = await self.subscribe(subject)
+        key = b"%d" % subscription._id
+        self._splitter.taps[key] = take
+
+        async def untap() -> None:
+            del self._splitter.taps[key]
+            await subscription.unsubscribe()
+
+        return untap
+
+    async def publish_all(self, messages: list[tuple[bytes, bytes]]) -> None:
+        """Subjects and payloads, at most once."""
+        if messages and self.is_connected:
+            lines = [b"PUB %b %d\r\n%b\r\n" % (to, len(data), data) for to, data in messages]
+            await self._send_command(b"".join(lines))
+            await self._flush_pending()
+
+    async def ask(self, operation: str, **request: object) -> dict[str, Any]:
+        """One call of JetStream's API. nats-py's own wrappers drop or refuse fields that we use."""
+        body = msgspec.json.encode(request) if request else b""
+        return checked((await self.request(f"$JS.API.{operation}", body, REQUEST_SECONDS)).data)
+
+
+def checked(answer: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.json.decode(answer)
+    if "error" in fields:
+        APIError.from_error(fields["error"])
+    return fields

@@ -1,0 +1,140 @@
+"""One partition's engine, made durable: its inputs are journalled before they are used."""
+
+import asyncio
+import time
+from collections import deque
+
+import msgspec
+
+from streamhmm.config.setup import Setup
+from streamhmm.engine.engine import Engine, Head
+from streamhmm.engine.roster import Record
+from streamhmm.errors import InputError
+from streamhmm.service.cluster.journal import Journal
+from streamhmm.wire.messages import Incoming, Outgoing
+
+# A snapshot is due when a successor would need this long, or this many reads, to catch up.
+_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT, _JOURNAL_ENTRIES, _JOURNAL_BYTES = 0.15, 4, 200, 4 << 20
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Call(msgspec.Struct, array_like=True):
+    now: float
+    messages: list[Incoming]
+    timers: bool
+
+
+class _Entry(msgspec.Struct, array_like=True):
+    calls: list[Call]
+    position: int
+    confirmed: int  # results, since the record before
+
+
+class _Snapshot(msgspec.Struct):
+    engine: Head
+    records: list[Record]
+    position: int
+    unconfirmed: list[Outgoing]
+
+
+class _Records:
+    """The archive of the last snapshot, in memory."""
+
+    def __init__(self) -> None:
+        self.all: dict[tuple[str, str], Record] = {}
+
+    def put(self, record: Record) -> None:
+        if record.data is None:
+            self.all.pop(record[:2], None)
+        else:
+            self.all[record[:2]] = record
+
+    def index(self, decoder: str) -> list[tuple[str, int]]:
+        return [(each.name, each.status) for each in self.all.values() if each.decoder == decoder]
+
+    def load(self, decoder: str, name: str) -> bytes:
+        return self.all[decoder, name].data or b""
+
+
+class Ledger:
+    """After a failed write it is of no more use. Make another, and `recover`."""
+
+    def __init__(self, journal: Journal, setup: Setup) -> None:
+        self._journal, self._records = journal, _Records()
+        self.engine = Engine(setup, self._records)
+        self.position = 0  # in the log, of the last reading that is covered
+        self.unconfirmed: deque[Outgoing] = deque()  # QoS 1 results that the broker may not have
+        self.entries = self._bytes = self._confirmed = 0
+        self._replay_seconds = self._snapshot_seconds = 0.0
+
+    async def recover(self) -> None:
+        """Go to the last entry, under the setup of that time. Call `reconfigure` next."""
+        if not (stored := await self._journal.read()):
+            return
+        try:
+            snapshot = msgspec.msgpack.decode(stored[0], type=_Snapshot)
+            entries = [msgspec.msgpack.decode(data, type=_Entry) for data in stored[1:]]
+            for record in snapshot.records:
+                self._records.put(record)
+            self.engine = Engine.resume(snapshot.engine, self._records)
+        except (msgspec.DecodeError, InputError) as error:
+            raise self._journal.damaged(str(error)) from None
+        self.position, self.unconfirmed = snapshot.position, deque(snapshot.unconfirmed)
+
+        outlet = self.engine.outlet
+        outlet.estimates_wanted = False
+        for entry in entries:
+            self.confirm(entry.confirmed)
+            self._apply(entry)
+            await asyncio.sleep(0)
+        outlet.estimates_wanted = True
+        outlet.counts.clear()
+        outlet.trouble.clear()
+
+    def confirm(self, count: int) -> None:
+        self._confirmed += count
+        for _ in range(count):
+            self.unconfirmed.popleft()
+
+    async def commit(self, calls: list[Call], position: int) -> list[Outgoing]:
+        """Make the calls durable, then make them, and return what to publish."""
+        entry, self._confirmed = _Entry(calls, position, self._confirmed), 0
+        await self._journal.append(data := _encode(entry))
+        self.entries += 1
+        self._bytes += len(data)
+        return self._apply(entry)
+
+    def _apply(self, entry: _Entry) -> list[Outgoing]:
+        started, results = time.process_time(), []
+        for call in entry.calls:
+            results += self.engine.process(call.messages, call.now, call.timers)
+        self.position = entry.position
+        self.unconfirmed += [message for message in results if message.qos]
+        self._replay_seconds += time.process_time() - started
+        return results
+
+    async def reconfigure(self, setup: Setup, idle_after: float) -> list[Outgoing]:
+        """The journal is replayed under its snapshot's setup, so a new setup starts a new one."""
+        results = self.engine.reconfigure(setup)
+        self.unconfirmed += [message for message in results if message.qos]
+        await self.snapshot(idle_after)
+        return results
+
+    @property
+    def is_journal_long(self) -> bool:
+        bearable = max(_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT * self._snapshot_seconds)
+        is_large = self.entries > _JOURNAL_ENTRIES or self._bytes > _JOURNAL_BYTES
+        return is_large or self._replay_seconds > bearable
+
+    async def snapshot(self, idle_after: float) -> None:
+        started = time.process_time()
+        for record in self.engine.changes():
+            self._records.put(record)
+        self.engine.saved(self.engine.outlet.now - idle_after)
+        records = list(self._records.all.values())
+        data = _encode(_Snapshot(self.engine.head(), records, self.position, [*self.unconfirmed]))
+        self._snapshot_seconds = time.process_time() - started
+        self.entries = self._bytes = self._confirmed = 0
+        self._replay_seconds = 0.0
+        await self._journal.replace(data)

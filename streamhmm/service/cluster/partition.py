@@ -1,0 +1,167 @@
+"""The loop of one partition, for as long as this worker holds its lease."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from streamhmm.service.cluster import subjects
+from streamhmm.service.cluster.client import FAILURES, Client
+from streamhmm.service.cluster.intake import Arrivals, Intake
+from streamhmm.service.cluster.journal import Journal
+from streamhmm.service.cluster.ledger import Call, Ledger
+from streamhmm.service.cluster.servers import listener
+from streamhmm.service.mqtt import Link, LinkError, connect
+from streamhmm.service.vitals import Vitals
+from streamhmm.wire.messages import Incoming, Outgoing
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.5
+_CONNECT_SECONDS = 5.0
+_GOODBYE_SECONDS = 3.0
+_BACKLOG_PAUSE, _LONGEST_BACKLOG = 1.0, 600.0
+_CLOCK_WAS_SET_BACK = 60.0
+# A turn costs as much as some fifty messages, so a busy partition lets them gather.
+_GATHER_SECONDS, _ENOUGH_MESSAGES = 0.2, 1000
+
+
+class Partition:
+    def __init__(
+        self, number: int, client: Client, vitals: Vitals, is_leased: Callable[[], bool]
+    ) -> None:
+        self._number, self._client, self._vitals = number, client, vitals
+        self._is_leased = is_leased
+        self._log = log.bind(partition=number)
+        self._intake: Intake | None = None
+        self._broadcasts: list[Incoming] = []
+        self._confirmed = self._replaced = self._rejected = 0
+        self._timers_from = self._backlog_since = -math.inf
+        self.is_stopping = self.is_serving = False
+        self.problem: str | None = None
+
+    def stop(self) -> None:
+        self.is_stopping = True
+        self.wake()
+
+    def broadcast(self, message: Incoming) -> None:
+        """Take a message that is meant for every partition."""
+        self._broadcasts = [message]
+        self.wake()
+
+    def wake(self) -> None:
+        if self._intake is not None:
+            self._intake.wake()
+
+    async def run(self) -> None:
+        while not self.is_stopping:
+            try:
+                if self._is_leased():
+                    await self._session()
+                    continue
+            except (LinkError, *FAILURES) as error:
+                if self.problem != (problem := str(error) or type(error).__name__):
+                    self._log.warning("a partition was interrupted", cause=problem)
+                self.problem = problem
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _session(self) -> None:
+        """Two fences keep out a former owner, however long it was paused.
+
+        Connecting with the partition's client id closes its connection, so it cannot publish what
+        it has already worked out. Writing a snapshot stops it from working out any more.
+        """
+        vitals, broker = self._vitals, self._vitals.config.broker
+        own = listener(broker, f"-{self._number}")
+        async with connect(own, persistent=True, timeout=_CONNECT_SECONDS) as link:
+            ledger = Ledger(Journal(self._client, self._number), vitals.setup)
+            await ledger.recover()
+            await ledger.reconfigure(vitals.setup, vitals.config.service.idle_after)
+            self._confirmed = self._replaced = self._rejected = 0
+            self._saved_at = time.monotonic()
+            self._publish(link, list(ledger.unconfirmed))
+
+            intake = self._intake = Intake(self._client, self._number, ledger.position)
+            ledger.engine.outlet.observers = vitals.observers
+            vitals.engines = [*vitals.engines, ledger.engine]
+            self.is_serving, self.problem = True, None
+            self._log.info("serving a partition")
+            try:
+                async with intake.opened():
+                    while not self.is_stopping and broker == vitals.config.broker:
+                        await self._turn(link, ledger, intake)
+            finally:
+                self.is_serving = False
+                self._log.info("left a partition")
+                vitals.engines = [each for each in vitals.engines if each is not ledger.engine]
+            with suppress(TimeoutError):
+                await asyncio.wait_for(link.flush(), _GOODBYE_SECONDS)
+            self._note_answers(link, ledger)
+            await ledger.snapshot(vitals.config.service.idle_after)
+
+    async def _turn(self, link: Link, ledger: Ledger, intake: Intake) -> None:
+        """The commit order. A crash between any two lines loses nothing and repeats no step."""
+        vitals, started = self._vitals, time.monotonic()
+        due = max(ledger.engine.next_due, self._timers_from)
+        arrivals = await intake.receive(due - time.time())
+        waited = time.monotonic() - started
+        await link.receive(0)  # raises if the connection is lost
+        self._note_answers(link, ledger)
+        idle_after = vitals.config.service.idle_after
+        if ledger.engine.setup is not vitals.setup:
+            self._publish(link, await ledger.reconfigure(vitals.setup, idle_after))
+
+        if calls := self._calls(arrivals, ledger.engine.outlet.now, due):
+            results = await ledger.commit(calls, intake.position)
+            self._publish(link, results)
+            await self._client.publish_all(arrivals.echoes)
+        await intake.acknowledge()
+        await link.drain()
+
+        if ledger.is_journal_long or (ledger.entries and started > self._saved_at + idle_after):
+            await ledger.snapshot(idle_after)
+            self._saved_at = started
+        if received := sum([len(messages) for _, messages in arrivals.runs]):
+            vitals.received += received
+            self._notice_backlog(ledger)
+            if arrivals.is_all and received < _ENOUGH_MESSAGES and waited < _GATHER_SECONDS:
+                await asyncio.sleep(_GATHER_SECONDS * min(1, received / 4))
+
+    def _calls(self, arrivals: Arrivals, before: float, due: float) -> list[Call]:
+        """Readings are taken at the log's times, so a failover moves none to another tick."""
+        runs, calls = arrivals.runs, []
+        if not runs and arrivals.is_all and time.time() >= due:
+            runs = [(time.time(), [])]
+        if self._broadcasts:
+            calls, self._broadcasts = [Call(before, self._broadcasts, timers=False)], []
+        for now, messages in runs:
+            before = now if now < before - _CLOCK_WAS_SET_BACK else max(now, before)
+            is_held = 0 < self._timers_from - before <= _BACKLOG_PAUSE
+            calls.append(Call(before, messages, timers=not is_held))
+        return calls
+
+    def _notice_backlog(self, ledger: Ledger) -> None:
+        """Hold timers back while a device sends what it has saved up."""
+        now = ledger.engine.outlet.now
+        if ledger.engine.is_behind:
+            if now > self._timers_from:
+                self._backlog_since = now
+            if now < self._backlog_since + _LONGEST_BACKLOG:
+                self._timers_from = now + _BACKLOG_PAUSE
+        self._timers_from = min(self._timers_from, now + _BACKLOG_PAUSE)
+
+    def _publish(self, link: Link, results: list[Outgoing]) -> None:
+        if self._number == 0:  # the only one with streams that payloads name
+            results = list(map(subjects.escaped, results))
+        link.publish(results)
+        self._vitals.published += len(results)
+
+    def _note_answers(self, link: Link, ledger: Ledger) -> None:
+        ledger.confirm(link.confirmed - self._confirmed)
+        self._vitals.estimates_replaced += link.replaced - self._replaced
+        self._vitals.refused_by_broker += link.rejected - self._rejected
+        self._confirmed, self._replaced = link.confirmed, link.replaced
+        self._rejected = link.rejected

@@ -1,0 +1,160 @@
+"""Connecting to the NATS servers, checking their mappings, and making what we keep on them."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import nats.errors
+import structlog
+from nats.js.errors import NotFoundError
+
+from streamhmm.config.broker import BrokerConfig
+from streamhmm.config.cluster import address_of
+from streamhmm.errors import InputError
+from streamhmm.service.cluster import journal, subjects
+from streamhmm.service.cluster.client import FAILURES, REQUEST_SECONDS, Client
+from streamhmm.service.cluster.intake import consumer_name
+from streamhmm.service.cluster.layout import Layout
+from streamhmm.service.cluster.leases import BUCKET
+from streamhmm.service.mqtt.credentials import tls_context
+
+log = structlog.get_logger()
+
+_REPLICAS = 3
+_MQTT_STREAMS = (subjects.LOG, "$MQTT_rmsgs", "$MQTT_sess")
+_NEVER = 365 * 86_400 * 10**9  # nanoseconds
+_REMEDY = "put the output of streamhmm cluster-config in its config, and reload it"
+
+
+def listener(broker: BrokerConfig, suffix: str = "") -> BrokerConfig:
+    """The servers' MQTT listener, which logs an error for each try at MQTT 5."""
+    return broker.model_copy(update={"protocol": "3.1.1", "client_id": broker.client_id + suffix})
+
+
+async def connect(url: str, broker: BrokerConfig) -> Client:
+    """One connection to one server. It is not renewed, since the next may have other mappings."""
+    client, causes = Client(), []
+
+    async def note(error: Exception) -> None:
+        causes.append(error)
+        if "permissions violation" in str(error):
+            log.error("NATS refused a subject", server=address_of(url), cause=str(error))
+
+    # The MQTT listener is the same server's, so its authority and our certificate apply.
+    is_tls = urlsplit(url).scheme == "tls"
+    tls = (tls_context(broker) or ssl.create_default_context()) if is_tls else None
+    try:
+        await client.connect(
+            url,
+            name="streamhmm",
+            error_cb=note,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            ping_interval=2,
+            max_outstanding_pings=3,
+            tls=tls,
+        )
+    except FAILURES as error:
+        cause = str(causes[-1] if causes else error) or "no answer"
+        if "authorization violation" in cause.lower():
+            raise InputError(f"{address_of(url)} refused the login in cluster.nats") from None
+        raise nats.errors.Error(f"{address_of(url)}: {cause}") from None
+    if is_tls and not client.is_encrypted:
+        await client.close()
+        raise InputError(f"{address_of(url)} does not offer TLS")
+    return client
+
+
+async def check_mappings(client: Client, url: str, layout: Layout) -> None:
+    # Unmapped, the question comes back as it is. Other workers ask at the same time.
+    token, heard = client.new_inbox().encode(), asyncio.Queue[bytes]()
+    untaps = [
+        await client.tap(subject, lambda got: heard.put_nowait(got[0]) if got[3] == token else None)
+        for subject in (subjects.QUESTION, f"{subjects.ANSWER}.>")
+    ]
+    await client.publish(subjects.QUESTION, token)
+    answer = (await asyncio.wait_for(heard.get(), REQUEST_SECONDS)).decode()
+    for untap in untaps:
+        await untap()
+    partitions, _, digest = answer.removeprefix(f"{subjects.ANSWER}.").partition(".")
+    if answer == subjects.QUESTION:
+        fault = "has no mappings for streamhmm"
+    elif partitions != str(layout.partitions):
+        fault = f"has mappings for {partitions} partitions, not {layout.partitions}"
+    elif digest != layout.digest:
+        fault = "has mappings for other topics than this config's"
+    else:
+        return
+    raise InputError(f"the NATS server {address_of(url)} {fault}; {_REMEDY}")
+
+
+async def check_all_mappings(urls: list[str], broker: BrokerConfig, layout: Layout) -> None:
+    """Each server maps what its own devices send. One that is down cannot be asked."""
+
+    async def check(url: str) -> None:
+        with suppress(*FAILURES):
+            client = await connect(url, broker)
+            try:
+                await check_mappings(client, url, layout)
+            finally:
+                await client.close()
+
+    await asyncio.gather(*map(check, urls))
+
+
+async def provide(client: Client, partitions: int) -> None:
+    """Make whatever is missing. The servers must have had an MQTT client, which makes the log."""
+    replicas = _REPLICAS if client.is_clustered else 1
+    for name in _MQTT_STREAMS:
+        try:
+            config = (await client.ask(f"STREAM.INFO.{name}"))["config"]
+        except NotFoundError:
+            raise InputError(
+                "broker.url is not the MQTT listener of the servers in cluster.nats,"
+                " or its login is for another account"
+            ) from None
+        # A server gives these one replica for each route in its config, which is often too few.
+        if config["num_replicas"] < replicas:
+            await client.ask(f"STREAM.UPDATE.{name}", **config | {"num_replicas": replicas})
+            log.info("gave an MQTT stream more replicas", stream=name, replicas=replicas)
+
+    await _provide_stream(
+        client, f"KV_{BUCKET}", f"$KV.{BUCKET}.>", replicas, max_msgs_per_subject=1
+    )
+    for first in range(0, partitions, 16):
+        numbers = range(first, min(first + 16, partitions))
+        await asyncio.gather(*(_provide_partition(client, each, replicas) for each in numbers))
+
+
+async def _provide_partition(client: Client, partition: int, replicas: int) -> None:
+    names = journal.stream_name(partition), journal.stream_subject(partition)
+    await _provide_stream(client, *names, replicas)
+    name = consumer_name(partition)
+    config = {
+        "durable_name": name,
+        "filter_subject": subjects.log_filter(partition),
+        "ack_policy": "all",
+        "ack_wait": _NEVER,  # a reader fetches what it missed for itself, in order
+        "max_ack_pending": -1,
+    }
+    try:
+        await client.ask(f"CONSUMER.INFO.{subjects.LOG}.{name}")
+    except NotFoundError:
+        await client.ask(
+            f"CONSUMER.DURABLE.CREATE.{subjects.LOG}.{name}",
+            stream_name=subjects.LOG,
+            config=config,
+        )
+
+
+async def _provide_stream(
+    client: Client, name: str, subject: str, replicas: int, **more: Any
+) -> None:
+    try:
+        await client.ask(f"STREAM.INFO.{name}")
+    except NotFoundError:
+        config = {"name": name, "subjects": [subject], "storage": "file", "num_replicas": replicas}
+        await client.ask(f"STREAM.CREATE.{name}", **config, **more)
