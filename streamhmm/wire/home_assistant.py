@@ -8,6 +8,17 @@ from streamhmm.wire.messages import Outgoing
 from streamhmm.wire.results import encode
 from streamhmm.wire.topics import Topics
 
+# It sees all of a stream's topics: the retained state gives it a value at once, and estimates keep
+# that fresh. Other messages render as nothing, which a numeric sensor ignores. Home Assistant
+# records every change of value, so this moves in steps of five.
+_CONFIDENCE = (
+    "{% if value_json is defined and value_json is mapping and 'state' in value_json %}"
+    "{% set p = value_json.probability if 'probability' in value_json"
+    " else value_json.probabilities[value_json.state] %}"
+    "{{ 5 * ((20 * p) | round | int) }}"
+    "{% endif %}"
+)
+
 
 def _identifier(*parts: str) -> str:
     """Only letters, digits, - and _, and different for different parts."""
@@ -34,7 +45,6 @@ class Discovery:
         self, decoder: str, stream: str, states: Sequence[str], estimates: bool
     ) -> list[Outgoing]:
         device = _identifier(self.topics.prefix, decoder, stream)
-        probability = "probabilities[value_json.state]" if estimates else "probability"
         state = {
             "name": "State",
             "state_topic": self.topics.of(decoder, stream, "state"),
@@ -44,10 +54,10 @@ class Discovery:
         }
         confidence = {
             "name": "Confidence",
-            "state_topic": self.topics.of(decoder, stream, "estimate" if estimates else "state"),
-            "value_template": f"{{{{ (100 * value_json.{probability}) | round(0) }}}}",
+            "state_topic": self.topics.of(decoder, stream, "+" if estimates else "state"),
+            "value_template": _CONFIDENCE,
             "unit_of_measurement": "%",
-            "state_class": "measurement",
+            "suggested_display_precision": 0,
         }
         common = {
             "availability_topic": self.topics.status,

@@ -17,6 +17,7 @@ from streamhmm.config.service import host_and_port
 from streamhmm.errors import InputError
 from streamhmm.service.http.access import Access
 from streamhmm.service.http.metrics import Metrics
+from streamhmm.service.http.page import page_routes
 from streamhmm.service.vitals import Vitals
 
 log = structlog.get_logger()
@@ -52,7 +53,11 @@ async def http_server(vitals: Vitals) -> AsyncIterator[None]:
     host, port = listener.getsockname()[:2]
     access = Access(config, loopback=ipaddress.ip_address(host).is_loopback)
     runner = web.AppRunner(
-        _application(vitals, access), access_log=None, logger=_logger(), shutdown_timeout=0.2
+        _application(vitals, access),
+        access_log=None,
+        logger=_logger(),
+        shutdown_timeout=0.2,
+        handler_cancellation=True,
     )
     await runner.setup()
     try:
@@ -113,6 +118,8 @@ def _application(vitals: Vitals, access: Access) -> web.Application:
     application = web.Application(middlewares=[guard])
     application.on_response_prepare.append(add_headers)
     application.add_routes(map(web.get, _PROBES, (scrape, health, readiness)))
+    if not access.is_page_off:
+        application.add_routes(page_routes(vitals, metrics))
     return application
 
 

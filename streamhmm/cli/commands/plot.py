@@ -1,0 +1,66 @@
+"""`streamhmm plot`: a table in, a picture of its states out."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from streamhmm.cli.interval_option import interval_option, load_model
+from streamhmm.cli.progress import progress
+from streamhmm.cli.table_options import table_options
+from streamhmm.errors import InputError, quoted
+from streamhmm.files.options import TableOptions
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    metavar="PICTURE",
+    required=True,
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="A .png or .svg file.",
+)
+@click.option("--label", metavar="COLUMN", help="True states, to draw under the decoded ones.")
+@click.option("--only", metavar="STREAM", help="The stream to draw. Default: the first.")
+@interval_option
+@table_options
+def command(
+    model_file: Path,
+    file: Path,
+    output: Path,
+    label: str | None,
+    only: str | None,
+    interval: str | None,
+    options: TableOptions,
+) -> None:
+    """Draw a table's readings, probabilities and decoded path.
+
+    Reads FILE (- for standard input) as decode does.
+    """
+    if (kind := output.suffix.lower().removeprefix(".")) not in ("png", "svg"):
+        raise InputError(f"{output}: a picture's name should end in .png or .svg")
+    if find_spec("matplotlib") is None:
+        raise InputError("plot needs matplotlib; install streamhmm with its extra, [plot]")
+
+    from streamhmm.files.picture import save_picture
+    from streamhmm.files.readings import open_for_model
+    from streamhmm.files.results import replacing
+    from streamhmm.files.story import read_story
+
+    model = load_model(model_file, interval)
+    with (
+        progress(f"Decoding {file}") as report,
+        open_for_model(model, file, options, report) as table,
+    ):
+        story = read_story(model, table, label, only)
+    with replacing(output) as target:
+        save_picture(model, story, target, kind)
+    if only is None and len(story.streams) > 1:
+        click.echo(
+            f"{table.name}: drew {quoted(story.streams[0])}, the first of"
+            f" {len(story.streams)} streams; choose another with --only",
+            err=True,
+        )

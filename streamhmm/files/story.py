@@ -1,0 +1,88 @@
+"""One stream of a table, decoded and gathered for a picture."""
+
+from datetime import tzinfo
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.files.decoding import decode_table
+from streamhmm.files.layout import name_key
+from streamhmm.files.outline import Axis
+from streamhmm.files.table import Table
+from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.model.model import Model
+
+_MOST_OTHER_LABELS = 30
+
+
+class Labels(NamedTuple):
+    names: list[str]  # the model's states, and then any others
+    codes: Indices  # -1 where there is none
+
+
+class Story(NamedTuple):
+    title: str
+    streams: list[str]  # all that the table has
+    axis: Axis
+    zone: tzinfo | None
+    values: Floats
+    probabilities: Floats
+    path: Indices
+    labels: Labels | None
+
+
+def read_story(model: Model, table: Table, label: str | None, only: str | None) -> Story:
+    streams: dict[str, None] = {}
+    parts, times, words = [], [], []
+    for readings, steps, path in decode_table(
+        model, table, times=bool(table.time_columns), label=label
+    ):
+        rows = np.arange(len(path))
+        if readings.streams is not None:
+            streams |= dict.fromkeys(readings.streams.unique(maintain_order=True))
+            rows = np.flatnonzero(readings.streams == (only or next(iter(streams))))
+        parts.append((readings.values[rows], steps.probabilities[rows].astype("f4"), path[rows]))
+        if readings.times is not None:
+            times.append(readings.times[rows])
+        if readings.labels is not None:
+            words.append(readings.labels.gather(rows))
+    if not parts:
+        raise InputError(f"{table.name}: has no rows to draw")
+    if only and only not in streams:
+        hint = suggestion(only, streams) if streams else "name their column with --stream"
+        raise InputError(f"--only: {table.name} has no stream {quoted(only)}; {hint}")
+
+    values, probabilities, path = map(np.concatenate, zip(*parts, strict=True))
+    return Story(
+        Path(table.name).name + (f": {only or next(iter(streams))}" if streams else ""),
+        list(streams),
+        Axis.of(len(path), np.concatenate(times) if times else None),
+        table.options.timezone,
+        values,
+        probabilities,
+        path,
+        _labels(pl.concat(words), model.states) if words else None,
+    )
+
+
+def _labels(words: pl.Series, states: tuple[str, ...]) -> Labels:
+    spellings = words.drop_nulls().unique().sort()
+    names, codes = list(states), []
+    known = {name_key(state): index for index, state in enumerate(states)}
+    for word in spellings:
+        code = (
+            states.index(word) if word in states else known.setdefault(name_key(word), len(names))
+        )
+        if code == len(names):
+            names.append(word)
+        if len(names) > len(states) + _MOST_OTHER_LABELS:
+            raise InputError(
+                f"--label: the column has over {_MOST_OTHER_LABELS} values that are not the"
+                f" model's states, such as {quoted(word)}"
+            )
+        codes.append(code)
+    coded = words.replace_strict(spellings, pl.Series(codes, dtype=pl.Int64), default=-1)
+    return Labels(names, coded.to_numpy().astype(np.intp))
