@@ -5,22 +5,14 @@ import math
 import click
 
 
-class _Positive(click.ParamType):
-    name = "number"
+def positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a finite number above 0")
+    return number
 
-    def convert(
-        self, value: str | float, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        number: float = click.FLOAT.convert(value, param, ctx)
-        if not 0 < number < math.inf:
-            self.fail(f"{value} is not a finite number above 0", param, ctx)
-        return number
-
-
-POSITIVE = _Positive()
 
 seconds_option = click.option(
-    "--seconds", type=POSITIVE, metavar="N", help="Stop after this long. Default: at Ctrl-C."
+    "--seconds", type=positive, metavar="N", help="Stop after this long. Default: at Ctrl-C."
 )
 
 

@@ -38,7 +38,7 @@ def open_for_model(
     path: Path | str,
     options: TableOptions | None = None,
     on_progress: OnProgress | None = None,
-    aliases: Aliases = {},
+    aliases: Aliases | None = None,
 ) -> AbstractContextManager[Table]:
     """`open_table`, told what the model expects."""
     names = [name for choices in _column_choices(model, aliases).values() for name in choices]
@@ -46,7 +46,9 @@ def open_for_model(
     return open_table(path, options, names=names, symbols=symbols, on_progress=on_progress)
 
 
-def input_columns(model: Model, table: Table, aliases: Aliases = {}) -> dict[str, list[str]]:
+def input_columns(
+    model: Model, table: Table, aliases: Aliases | None = None
+) -> dict[str, list[str]]:
     """The column of each input; for a classifier, one for each state."""
     choices = _column_choices(model, aliases)
     by_key = {name_key(names[0]): part for part, names in choices.items()}
@@ -102,12 +104,14 @@ def encode_columns(input: Input, chunk: Chunk, columns: list[str]) -> Floats:
         raise
 
 
-def _column_choices(model: Model, aliases: Aliases = {}) -> dict[tuple[str, str | None], list[str]]:
+def _column_choices(
+    model: Model, aliases: Aliases | None = None
+) -> dict[tuple[str, str | None], list[str]]:
     """The names under which each input, or each state of a classifier, is looked for."""
     choices: dict[tuple[str, str | None], list[str]] = {}
     for name, input in model.inputs.items():
         if input.width == 1:
-            choices[name, None] = [name, *aliases.get(name, ())]
+            choices[name, None] = [name, *(aliases or {}).get(name, ())]
         else:
             choices |= {(name, s): [f"{name}_{s}", f"p_{s}", s] for s in model.states}
     return choices

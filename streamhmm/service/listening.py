@@ -32,7 +32,7 @@ class Listener:
     filters: Sequence[str]
     say: Callable[[str], None]
     has_listened: bool = False
-    problem: str | None = "the broker did not answer in time"  # None while listening
+    problem: str | None = "it has not answered yet"  # None while listening
 
     async def run(self, take: Callable[[list[Incoming]], bool | None]) -> None:
         """Give each batch to `take`, until it returns True."""

@@ -86,8 +86,8 @@ class Player:
         if not await self._listen(_PATIENCE, lambda: self._pongs >= number or not self._is_paced):
             self._is_answering = False
             self._say(
-                f"Warning: the daemon does not answer on {self._topics.pong}, so the broker may drop "
-                "messages for it. Does it run this config?"
+                f"Warning: the daemon does not answer on {self._topics.pong}, so the broker may "
+                "drop messages for it. Does it run this config?"
             )
 
     async def _listen(self, seconds: float, done: Callable[[], bool]) -> bool:

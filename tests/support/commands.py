@@ -1,9 +1,11 @@
 """Running `streamhmm` commands, in this process or in one of their own."""
 
 import json
+import os
+import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from click.testing import CliRunner
 
@@ -52,7 +54,8 @@ def recording(messages):
 
 def backtest(config, messages):
     """The payloads on each topic."""
-    result = invoke("backtest", config, "-", input=recording(messages))
+    text = messages if isinstance(messages, str) else recording(messages)
+    result = invoke("backtest", config, "-", input=text)
     assert result.exit_code == 0, result.stderr
     topics = {}
     for line in map(strict_json, result.stdout.splitlines()):
@@ -98,3 +101,18 @@ def running(folder, *arguments, **options):
     finally:
         process.kill()
         process.wait()
+
+
+def on_terminal(*arguments):
+    """The exit status, and all that was drawn on a terminal of 100 by 24, without its colours."""
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "streamhmm", *map(str, arguments)]
+    size = {"TERM": "xterm", "COLUMNS": "100", "LINES": "24", "PYTHONUTF8": "1"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | size) as process:
+        os.close(theirs)
+        drawn = b""
+        with suppress(OSError):  # which is how a terminal says that its program has gone
+            while data := os.read(ours, 1 << 16):
+                drawn += data
+    os.close(ours)
+    return process.returncode, re.sub(r"\x1b\[[\d;]*m", "", drawn.decode())

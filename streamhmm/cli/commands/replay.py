@@ -8,7 +8,7 @@ import click
 
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
-from streamhmm.cli.talk import POSITIVE, counted, say
+from streamhmm.cli.talk import counted, positive, say
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files.options import TableOptions
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.argument("config_file", metavar="CONFIG", type=click.Path(path_type=Path))
 @click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
 @click.option(
-    "--speed", type=POSITIVE, metavar="N", help="N times real time. Default: as fast as is safe."
+    "--speed", type=positive, metavar="N", help="N times real time. Default: as fast as is safe."
 )
 @click.option("--decoder", metavar="NAME", help="Feed this one of the config's decoders.")
 @click.option("--stream-name", metavar="NAME", help="The stream of a table. Default: default.")

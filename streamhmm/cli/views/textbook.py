@@ -9,19 +9,18 @@ from rich.cells import cell_len
 from streamhmm.cli.views.text import printable
 from streamhmm.inference.textbook import Tables
 
-_DIGITS = 9
 _FLOAT_RANGE = 700  # as a natural logarithm
-_DIGITS_RANGE = 1e5  # beyond this, a logarithm no longer holds all the digits of its number
+_DIGITS_RANGE = 1e5  # beyond this, a logarithm no longer holds nine digits of its number
 
 
 def probability(log: float) -> str:
     """Zero only if it is zero, however far below the smallest float it lies."""
     if abs(log) < _FLOAT_RANGE or log == -math.inf:
-        return f"{math.exp(log):.{_DIGITS}g}"
+        return f"{math.exp(log):.12g}"
     if abs(log) > _DIGITS_RANGE:
         return f"exp({log:.12g})"
     exponent, rest = divmod(log / math.log(10), 1)
-    mantissa, _, carry = f"{10**rest:.{_DIGITS - 1}e}".partition("e")
+    mantissa, _, carry = f"{10**rest:.8e}".partition("e")
     return f"{mantissa}e{int(exponent) + int(carry):+d}"
 
 

@@ -1,0 +1,1 @@
+"""Simulated washing machines, decoded by the real daemon through a real broker."""

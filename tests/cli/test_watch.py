@@ -1,0 +1,79 @@
+import io
+import json
+import signal
+
+from rich.console import Console
+
+from streamhmm.cli.views.board import table
+from streamhmm.service.board import Board
+from streamhmm.wire.messages import Incoming
+from streamhmm.wire.topics import Topics
+from tests.support.brokers import Mosquitto
+from tests.support.commands import on_terminal, running, write_config
+from tests.support.daemons import Daemon
+from tests.support.engines import Rig
+
+TIME = "2026-01-05T10:00:00Z"
+
+
+def state(name, step=0):
+    return json.dumps({"episode": 1, "step": step, "time": TIME, "state": name, "probability": 1})
+
+
+def drawn(board):
+    console = Console(file=io.StringIO(), width=100)
+    console.print(table(board, "mqtt://broker", None, 24))
+    return console.file.getvalue()
+
+
+def test_piped_lines_follow_a_daemon(tmp_path):
+    with Mosquitto() as broker, Daemon(tmp_path / "daemon", broker.url) as daemon:
+        device = broker.client()
+        with running(tmp_path, "watch", daemon.config) as watch:
+            watch.wait_for("online")
+            for payload in "abb":
+                device.publish("s/1", payload)
+            watch.wait_for("s1")
+            device.publish("s/1", "z")
+            watch.wait_for("error")
+            daemon.stop()
+            watch.wait_for("offline")
+            assert watch.finish(signal.SIGINT) == 0
+    online, first, second, error, offline = (x.split("\t") for x in watch.stdout.splitlines())
+    assert (online, offline) == (["status", "online"], ["status", "offline"])
+    assert [first[2:], second[2:]] == [["d", "1", "s0", "0.727"], ["d", "1", "s1", "0.589"]]
+    assert error[3] == "s/1" and "unknown symbol" in error[4]
+
+
+def test_names_and_payloads_stay_text(tmp_path):
+    with Mosquitto() as broker:
+        config, anyone = write_config(tmp_path, broker.url), broker.client()
+        anyone.publish("streamhmm/d/[red]:smile:/state", state("\x1b]0;x\a\n[/b]"), retain=True)
+        for name, junk in enumerate([b"\xff", "{", "[1]", "[" * 100_000, '{"state": 1}']):
+            anyone.publish(f"streamhmm/d/{name}/state", junk, retain=True)
+            anyone.publish(f"streamhmm/d/{name}/estimate", junk, retain=True)
+        with running(tmp_path, "watch", config) as watch:
+            watch.wait_for("smile")
+        status, screen = on_terminal("watch", config, "--seconds", 1.5)
+    assert watch.stdout == f"state\t{TIME}\td\t[red]:smile:\t\\x1b]0;x\\x07\\n[/b]\t1.000\n"
+    assert status == 0 and "[red]:smile:" in screen and "\\x1b]0;x\\x07\\n[/b]" in screen
+    assert "\a" not in screen
+
+
+def test_the_table_shows_the_newest_estimate_and_the_path():
+    rig = Rig(decoder="traceback_every = 1").send(*"aaaabbbbbaa")
+    board = Board(Topics("streamhmm"), ["d"], 10)
+    board.take([Incoming(message.topic, message.payload) for message in rig.published])
+    row = drawn(board).splitlines()[4].split()
+    assert row[:3] == ["d", "1", "s0"]
+    assert row[4:] == [f"{rig.beliefs()[-1]:.2f}", "10", "s0", ">", "s1", ">", "(s0)"]
+
+
+def test_a_hundred_thousand_streams_fit_on_a_screen():
+    board, idle = Board(Topics("streamhmm"), ["d"], 100_000), state("idle").encode()
+    board.take([Incoming(f"streamhmm/d/{n}/state", idle) for n in range(100_005)])
+    board.take([Incoming("streamhmm/d/77/state", state("busy", 1).encode())])
+    screen = drawn(board)
+    assert len(screen.splitlines()) <= 24
+    assert "99,999 d/idle, 1 d/busy" in screen and " 77 " in screen
+    assert "of 100,000 streams" in screen
