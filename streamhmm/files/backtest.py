@@ -1,14 +1,18 @@
 """What a daemon would publish for a recording, as lines of JSON."""
 
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import BinaryIO
 
 import msgspec
+import numpy as np
 
-from streamhmm.config.setup import Setup
+from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.engine import offline
+from streamhmm.engine.batch import Rows
 from streamhmm.engine.engine import Engine
 from streamhmm.engine.outlet import Observer
+from streamhmm.inference.bank import Steps
 from streamhmm.wire.messages import Incoming
 from streamhmm.wire.results import Error
 
@@ -27,6 +31,8 @@ class Backtest(Observer):
         self.messages = 0
         self.first_topic: str | None = None
         self.first_errors: dict[tuple[str, str], Error] = {}  # by decoder and kind
+        # By decoder, the inputs that have never had a value, each with its first column.
+        self.silent = {name: _first_columns(decoder) for name, decoder in setup.decoders.items()}
 
     def run(self, recording: Iterable[tuple[float, Incoming]], target: BinaryIO) -> None:
         encode = msgspec.json.Encoder().encode_lines
@@ -37,6 +43,11 @@ class Backtest(Observer):
                 target.write(encode(lines))
         target.flush()
 
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
+        if silent := self.silent[decoder.name]:
+            missing = np.isnan(rows.values).all(axis=0)
+            self.silent[decoder.name] = {name: at for name, at in silent.items() if missing[at]}
+
     def reported(self, error: Error) -> None:
         self.first_errors.setdefault((error.decoder, error.kind), error)
 
@@ -46,3 +57,9 @@ class Backtest(Observer):
         for self.messages, arrival in enumerate(recording, 1):
             self.first_topic = self.first_topic or arrival[1].topic
             yield arrival
+
+
+def _first_columns(decoder: DecoderSetup) -> dict[str, int]:
+    inputs = decoder.model.inputs
+    starts = accumulate((input.width for input in inputs.values()), initial=0)
+    return dict(zip(inputs, starts, strict=False))

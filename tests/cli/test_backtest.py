@@ -4,7 +4,15 @@ import subprocess
 import pytest
 
 from tests.support.brokers import Mosquitto
-from tests.support.commands import backtest, invoke, recording, refusal, running, write_config
+from tests.support.commands import (
+    backtest,
+    invoke,
+    recording,
+    refusal,
+    running,
+    shipped,
+    write_config,
+)
 from tests.support.daemons import Daemon
 from tests.support.engines import START, joined_path
 from tests.support.needs import program
@@ -78,3 +86,9 @@ def test_mistakes(tmp_path):
     assert "line 1" in refusal("backtest", config, "-", input="x\na\n")
     said = invoke("backtest", config, "-", input=recording([(START, "t/1", "a")])).stderr
     assert "its topics (s/{stream}): the recording starts with 't/1'" in said
+
+
+def test_an_input_that_never_had_a_value_is_named():
+    text = recording([(START, "office/lab/air", {"temperature": 21, "humidity": 27, "CO2": 600})])
+    said = invoke("backtest", shipped("office.toml"), "-", input=text).stderr
+    assert "no value ever came for Light, CO2;" in said

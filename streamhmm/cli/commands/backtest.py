@@ -58,6 +58,8 @@ def _summary(backtest: "Backtest") -> Iterator[str]:
                 f"    Check its fields, and its topics ({topics}): "
                 f"the recording starts with {quoted(backtest.first_topic)}"
             )
+        elif steps and (silent := backtest.silent[name]):
+            yield f"    no value ever came for {', '.join(silent)}; check the topic and field"
         for kind, words in _NOTEWORTHY.items():
             if count := outlet.counts[name, kind]:
                 yield f"    {words}: {count:,}"
