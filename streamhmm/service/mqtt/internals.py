@@ -7,12 +7,12 @@ moves the bytes.
 
 import socket
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, cast
 
 import aiomqtt
 from paho.mqtt import _packet
-from paho.mqtt.client import PUBACK, PUBLISH
+from paho.mqtt.client import PUBACK, PUBLISH, MQTTv5
 from paho.mqtt.enums import MQTTErrorCode
 
 Connack = _packet.ConnackPacket
@@ -23,7 +23,8 @@ decode_puback = _packet.decode_puback
 decode_publish = cast(Any, _packet.decode_publish).__wrapped__
 DECODE_ERRORS = _packet.DECODE_ERRORS
 
-_REMEMBERED_HEADS = 1 << 14
+_REMEMBERED_HEADS = 1 << 12
+_PUBACK_HEAD = bytes([PUBACK, 2])
 
 
 class Client(aiomqtt.Client):
@@ -39,8 +40,9 @@ class Client(aiomqtt.Client):
         paho.disable_logger()
         paho._packet_queue = self._divert
         self.next_packet_id: Callable[[], int] = paho._mid_generate
-        self.pack_puback = cache(self._pack_puback)
-        self.pack_head = lru_cache(_REMEMBERED_HEADS)(self._pack_head)
+        self._check_topic: Callable[[bytes], None] = paho._raise_for_invalid_topic
+        self._no_properties = b"\0" if paho._protocol == MQTTv5 else b""
+        self._head = lru_cache(_REMEMBERED_HEADS)(self._pack_head)
 
     def dial(self) -> tuple[Any, socket.socket, bytes]:
         """Blocks. Gives the stream to talk on, the TCP socket under it, and our CONNECT."""
@@ -51,10 +53,9 @@ class Client(aiomqtt.Client):
         return stream, getattr(stream, "_socket", stream), packets[0]
 
     def release(self) -> None:
-        """Close the socket, and free the caches without waiting for the garbage collector."""
+        """Close the socket, and free the cache without waiting for the garbage collector."""
         self._paho._sock_close()
-        self.pack_puback.cache_clear()
-        self.pack_head.cache_clear()
+        self._head.cache_clear()
 
     def handle(self, header: int, body: bytes) -> None:
         """Pass on the answer that `subscribe` or `unsubscribe` is waiting for."""
@@ -67,24 +68,25 @@ class Client(aiomqtt.Client):
     def disconnect(self) -> None:
         self._paho.disconnect()
 
-    def pack_publish(
-        self, topic: str, payload: bytes, qos: int, retain: bool, packet_id: int
-    ) -> bytes:
-        encoded = topic.encode()
-        self._paho._raise_for_invalid_topic(encoded)
-        return bytes(self._paho._send_publish(packet_id, encoded, payload, qos, retain))
+    def pack_publish(self, topic: str, payload: bytes, retain: bool, packet_id: int = 0) -> bytes:
+        """At QoS 1 if it has a packet id, and otherwise at QoS 0."""
+        self._check_topic(encoded := topic.encode())
+        head = self._head(len(encoded), len(payload), packet_id > 0, retain)
+        numbered = packet_id.to_bytes(2) if packet_id else b""
+        return b"".join((head, encoded, numbered, self._no_properties, payload))
 
-    def _pack_head(self, topic: str, size: int, retain: bool) -> bytes:
-        """All of a QoS 0 PUBLISH that comes before a payload of this size."""
-        packet = self.pack_publish(topic, bytes(size), 0, retain, 0)
-        return packet[: len(packet) - size]
+    def _pack_head(self, topic_size: int, payload_size: int, qos: int, retain: bool) -> bytes:
+        """All of a PUBLISH that comes before its topic, which depends only on these."""
+        packet = self._paho._send_publish(1, bytes(topic_size), bytes(payload_size), qos, retain)
+        rest = topic_size + 2 * qos + len(self._no_properties) + payload_size
+        return bytes(packet[: len(packet) - rest])
 
-    def _pack_puback(self, packet_id: int) -> bytes:
-        return bytes(self._paho._send_puback(packet_id)) if packet_id else b""
+    def pack_pubacks(self, packet_ids: list[int]) -> bytes:
+        return b"".join([_PUBACK_HEAD + packet_id.to_bytes(2) for packet_id in packet_ids])
 
     def _divert(self, command: int, packet: bytes, *_: object) -> object:
-        # paho's senders return whatever its queue returns, which makes packers of these two.
-        if command is PUBLISH or command is PUBACK:
+        # paho's senders return whatever its queue returns, which makes a packer of this one.
+        if command is PUBLISH:
             return packet
         self.send(bytes(packet))
         return MQTTErrorCode.MQTT_ERR_SUCCESS

@@ -130,9 +130,9 @@ class Link:
         self._rouse()
 
     def acknowledge(self, batch: list[Incoming]) -> None:
-        pack = self._client.pack_puback
         if not self._error:
-            self._channel.write(b"".join([pack(message.packet_id) for message in batch]))
+            packet_ids = [message.packet_id for message in batch if message.packet_id]
+            self._channel.write(self._client.pack_pubacks(packet_ids))
 
     def publish(self, messages: list[Outgoing]) -> None:
         """Never raises: on a lost connection, `confirmed` just stops growing."""

@@ -59,7 +59,6 @@ class Outbox:
 
     def add(self, messages: list[Outgoing], *, congested: bool) -> bytes:
         """Take these messages, and give the bytes to write now."""
-        parts: list[bytes] = []
         unconfirmed = [message for message in messages if not message.qos]
         if len(unconfirmed) < len(messages):
             confirmable = [message for message in messages if message.qos]
@@ -71,9 +70,9 @@ class Outbox:
         if self._newest:
             self._held_bytes -= sum(map(_size, self._newest.values()))
             unconfirmed[:0], self._newest = self._newest.values(), {}
-        self._pack_at_qos_0(unconfirmed, parts)
+        parts = [self._pack(message) for message in unconfirmed]
         while self._waiting and len(self._in_flight) < self._window:
-            self._start(self._waiting.popleft(), parts)
+            parts.append(self._start(self._waiting.popleft()))
         return b"".join(parts)
 
     def answered(self, packet_id: int, failure: str | None = None) -> None:
@@ -88,39 +87,29 @@ class Outbox:
             self._newest[message.topic] = message
             self._held_bytes += _size(message)
 
-    def _pack_at_qos_0(self, messages: list[Outgoing], parts: list[bytes]) -> None:
-        pack_head, may_retain = self._client.pack_head, self._may_retain
-        for message in messages:
-            size = len(message.payload)
-            try:
-                head = pack_head(message.topic, size, message.retain and may_retain)
-            except ValueError as error:
-                self._reject(message.topic, str(error))
-                continue
-            if len(head) + size > self._largest_packet:
-                self._reject_as_too_large(message)
-            else:
-                parts += (head, message.payload)
-
-    def _start(self, message: Outgoing, parts: list[bytes]) -> None:
+    def _start(self, message: Outgoing) -> bytes:
         number, self._started = self._started, self._started + 1
         self._held_bytes -= _size(message)
         if not self._best_qos:
-            return self._pack_at_qos_0([message], parts)
+            return self._pack(message)
         while (packet_id := self._client.next_packet_id()) in self._in_flight:
             pass
+        if packet := self._pack(message, packet_id):
+            self._in_flight[packet_id] = (number, message.topic)
+        return packet
+
+    def _pack(self, message: Outgoing, packet_id: int = 0) -> bytes:
+        """Empty for a message that is rejected."""
         retain = message.retain and self._may_retain
         try:
-            packet = self._client.pack_publish(message.topic, message.payload, 1, retain, packet_id)
+            packet = self._client.pack_publish(message.topic, message.payload, retain, packet_id)
         except ValueError as error:
-            return self._reject(message.topic, str(error))
+            self._reject(message.topic, str(error))
+            return b""
         if len(packet) > self._largest_packet:
-            return self._reject_as_too_large(message)
-        self._in_flight[packet_id] = (number, message.topic)
-        return parts.append(packet)
-
-    def _reject_as_too_large(self, message: Outgoing) -> None:
-        self._reject(message.topic, f"the broker takes at most {self._largest_packet} bytes")
+            self._reject(message.topic, f"the broker takes at most {self._largest_packet} bytes")
+            return b""
+        return packet
 
     def _reject(self, topic: str, cause: str) -> None:
         self.rejected += 1

@@ -20,9 +20,11 @@ async def client(broker):
 
 
 async def test_packers_give_the_bytes_of_the_standard(client):
-    assert client.pack_puback(258) == b"\x40\x02\x01\x02"
-    assert client.pack_publish("t", b"x", 1, True, 7) == b"\x33\x07\x00\x01t\x00\x07\x00x"
-    assert client.pack_head("t", 200, False) == b"\x30\xcc\x01\x00\x01t\x00"
+    assert client.pack_pubacks([258, 3]) == b"\x40\x02\x01\x02\x40\x02\x00\x03"
+    assert client.pack_publish("t", b"x", True, 7) == b"\x33\x07\x00\x01t\x00\x07\x00x"
+    assert client.pack_publish("é", bytes(200), False) == b"\x30\xcd\x01\x00\x02\xc3\xa9" + bytes(
+        201
+    )
     assert [client.next_packet_id() for _ in range(65536)][-2:] == [65535, 1]
 
 
@@ -45,7 +47,7 @@ def test_decoders_give_the_fields_that_we_unpack():
 async def test_the_reader_does_not_care_where_the_stream_is_cut(client):
     sent = [Incoming("é", bytes(size), packet_id=size + 1) for size in (0, 1, 120, 121, 20000)]
     stream = b"".join(
-        client.pack_publish("é", each.payload, 1, False, each.packet_id) for each in sent
+        client.pack_publish("é", each.payload, False, each.packet_id) for each in sent
     )
     stream += b"\xd0\x00" + b"\x30\x09\x00\x01t\x04\x03\x00\x01jx"
     chance, others = random.Random(0), []
