@@ -20,6 +20,7 @@ from streamhmm.model.model import Model
 _INCHES, _DOTS_PER_INCH = 12, 130
 _ROOM = _INCHES * _DOTS_PER_INCH
 _MOST_INPUTS, _MOST_NAMES, _LONGEST_NAME = 8, 32, 32
+_LARGEST = 1e300  # beyond it, matplotlib overflows
 _INK = "#1a2230"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with $ in it is a name
@@ -74,7 +75,8 @@ def _readings(
     panel: Axes, groups: Outline, column: int, name: str, symbols: Sequence[str] | None
 ) -> None:
     left, right = groups.edges[:-1], groups.edges[1:]
-    lowest, highest = groups.lowest[:, column], groups.highest[:, column]
+    ends = groups.lowest[:, column], groups.highest[:, column]
+    lowest, highest = np.clip(ends, -_LARGEST, _LARGEST)
     corners = np.column_stack([left, left, right]), np.column_stack([highest, lowest, lowest])
     panel.plot(corners[0].ravel(), corners[1].ravel(), color=_INK, linewidth=0.7)
     panel.set_title(_short(name))

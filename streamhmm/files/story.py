@@ -9,17 +9,17 @@ import polars as pl
 
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files.decoding import decode_table
-from streamhmm.files.layout import name_key
 from streamhmm.files.outline import Axis
 from streamhmm.files.table import Table
 from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.model.inputs import SymbolInput
 from streamhmm.model.model import Model
 
 _MOST_OTHER_LABELS = 30
 
 
 class Labels(NamedTuple):
-    names: list[str]  # the model's states, and then any others
+    names: list[str]
     codes: Indices  # -1 where there is none
 
 
@@ -69,20 +69,18 @@ def read_story(model: Model, table: Table, label: str | None, only: str | None) 
 
 
 def _labels(words: pl.Series, states: tuple[str, ...]) -> Labels:
+    """Labels that all stand for states, by name or by number, share those states' lanes."""
     spellings = words.drop_nulls().unique().sort()
-    names, codes = list(states), []
-    known = {name_key(state): index for index, state in enumerate(states)}
-    for word in spellings:
-        code = (
-            states.index(word) if word in states else known.setdefault(name_key(word), len(names))
-        )
-        if code == len(names):
-            names.append(word)
-        if len(names) > len(states) + _MOST_OTHER_LABELS:
+    try:
+        names, codes = list(states), list(map(SymbolInput(states).encode, spellings))
+    except InputError:
+        others = [word for word in spellings if word not in states]
+        if len(others) > _MOST_OTHER_LABELS:
             raise InputError(
                 f"--label: the column has over {_MOST_OTHER_LABELS} values that are not the"
-                f" model's states, such as {quoted(word)}"
-            )
-        codes.append(code)
-    coded = words.replace_strict(spellings, pl.Series(codes, dtype=pl.Int64), default=-1)
-    return Labels(names, coded.to_numpy().astype(np.intp))
+                f" model's states, such as {quoted(others[0])}"
+            ) from None
+        names = [*states, *others] if len(others) < len(spellings) else others
+        codes = [float(names.index(word)) for word in spellings]
+    coded = words.replace_strict(spellings, pl.Series(codes, dtype=pl.Float64), default=-1.0)
+    return Labels(names, coded.fill_nan(-1).to_numpy().astype(np.intp))

@@ -1,0 +1,103 @@
+"""The alert rules and the dashboard, against the daemon's metrics and Prometheus's own tool."""
+
+import json
+import re
+import subprocess
+
+import yaml
+from prometheus_client import generate_latest
+
+from streamhmm.config.service import Config
+from streamhmm.service.http.metrics import Metrics
+from streamhmm.service.vitals import Vitals
+from tests.support.engines import Rig
+from tests.support.needs import ROOT, program
+from tests.support.pages import samples
+
+ALERTS = ROOT / "deploy/monitoring/alerts.yml"
+DASHBOARD = ROOT / "deploy/monitoring/dashboard.json"
+
+# Two and a half hours of a daemon in good health, a sample a minute.
+WELL = {
+    'up{job="streamhmm"}': "1x150",
+    "streamhmm_healthy": "1x150",
+    "streamhmm_ready": "1x150",
+    "streamhmm_reload_failed": "0x150",
+    "streamhmm_max_streams": "100x150",
+    "streamhmm_broker_connections_total": "1x150",
+    "streamhmm_broker_dropped_total": "0x150",
+    "streamhmm_broker_refused_total": "0x150",
+    'streamhmm_steps_total{decoder="d"}': "0+100x150",
+    'streamhmm_forced_steps_total{decoder="d"}': "0x150",
+    'streamhmm_errors_total{decoder="d",kind="invalid"}': "0+1x150",
+    'streamhmm_streams{decoder="d",place="memory"}': "50x150",
+    'streamhmm_streams{decoder="d",place="store"}': "0x150",
+}
+FAULTS = {
+    "Down": {'up{job="streamhmm"}': "0x150"},
+    "CannotWrite": {"streamhmm_healthy": "0x150", "streamhmm_ready": "0x150"},
+    "NotConnected": {"streamhmm_ready": "0x150"},
+    "Reconnecting": {"streamhmm_broker_connections_total": "1+1x150"},
+    "ReadingsDropped": {"streamhmm_broker_dropped_total": "0x145 1x5"},
+    "ResultsRefused": {"streamhmm_broker_refused_total": "0x145 1x5"},
+    "ReloadFailed": {"streamhmm_reload_failed": "1x150"},
+    "Silent": {
+        'streamhmm_steps_total{decoder="d"}': "7x150",
+        'streamhmm_errors_total{decoder="d",kind="invalid"}': "0x150",
+    },
+    "Rejecting": {'streamhmm_errors_total{decoder="d",kind="invalid"}': "0+6x150"},
+    "ForcingPaths": {'streamhmm_forced_steps_total{decoder="d"}': "0x145 1x5"},
+    "NearlyFull": {'streamhmm_streams{decoder="d",place="store"}': "41x150"},
+}
+
+
+def promtool(folder, content, *command):
+    (folder / "given.yml").write_text(yaml.safe_dump(content))
+    done = subprocess.run(
+        [program("promtool"), *command, folder / "given.yml"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def names_in(text):
+    return set(re.findall(r"\bstreamhmm_[a-z_]+", text))
+
+
+def test_every_metric_that_is_named_exists_and_is_documented():
+    registry = Metrics(Vitals(Config.model_construct(), Rig().engine.setup)).registry
+    served = {name for name, *_ in samples(generate_latest(registry).decode())}
+    named = names_in(ALERTS.read_text() + DASHBOARD.read_text())
+    assert len(named) > 15
+    assert named <= served
+    documented = names_in((ROOT / "docs/deploy.md").read_text())
+    assert {name for name in served if "_process_" not in name} <= documented
+
+
+def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
+    rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+    assert [rule["alert"] for rule in rules] == [f"Streamhmm{name}" for name in FAULTS]
+    cases = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": s, "values": v} for s, v in (WELL | fault).items()],
+            "promql_expr_test": [
+                {
+                    "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                    "eval_time": "150m",
+                    "exp_samples": [{"labels": f'{{alertname="Streamhmm{name}"}}', "value": 1}]
+                    * bool(fault),
+                }
+            ],
+        }
+        for name, fault in ({"": {}} | FAULTS).items()
+    ]
+    promtool(tmp_path, {"rule_files": [str(ALERTS)], "tests": cases}, "test", "rules")
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    rules = [
+        {"record": f"panel{panel['id']}{query['refId']}", "expr": query["expr"]}
+        for panel in json.loads(DASHBOARD.read_text().replace("$__rate_interval", "5m"))["panels"]
+        for query in panel["targets"]
+    ]
+    promtool(tmp_path, {"groups": [{"name": "dashboard", "rules": rules}]}, "check", "rules")
