@@ -45,8 +45,9 @@ class Backtest(Observer):
 
     def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
         if silent := self.silent[decoder.name]:
-            missing = np.isnan(rows.values).all(axis=0)
-            self.silent[decoder.name] = {name: at for name, at in silent.items() if missing[at]}
+            self.silent[decoder.name] = {
+                name: at for name, at in silent.items() if np.isnan(rows.values[:, at]).all()
+            }
 
     def reported(self, error: Error) -> None:
         self.first_errors.setdefault((error.decoder, error.kind), error)
