@@ -36,7 +36,7 @@ def theirs(model, observations):
 
 def compare(family, states):
     model, _ = case(family, states)
-    steps = int(np.clip(2_000_000 // states**2, 2000, 50_000))
+    steps = int(np.clip(4_000_000 // states**2, 2000, 100_000))
     observations = model.sample(steps, 0).observations
     jobs = [partial(job, model, observations) for job in (ours, theirs)]
     result, peer = (job() for job in jobs)

@@ -23,8 +23,12 @@ class Column:
     present: Floats  # the readings that are not missing
 
     @cached_property
+    def _ordered(self) -> Floats:
+        return np.sort(self.present)
+
+    @cached_property
     def distinct(self) -> Floats:
-        return np.unique(self.present)
+        return self._ordered[np.diff(self._ordered, prepend=-np.inf) > 0]
 
     @property
     def is_few(self) -> bool:
@@ -44,14 +48,15 @@ class Column:
 
     @cached_property
     def centre(self) -> float:
-        return float(np.median(self.present)) if len(self.present) else 0.0
+        return float(self._ordered[len(self._ordered) // 2]) if len(self.present) else 0.0
 
     @cached_property
     def spread(self) -> float:
         """A standard deviation that a few wild readings do not move. Never 0."""
         if len(self.distinct) < 2:
             return max(1.0, abs(self.centre))
-        tame = np.clip(self.present, *np.quantile(self.present, [0.005, 0.995], method="nearest"))
+        wild = len(self.present) // 200
+        tame = np.clip(self.present, self._ordered[wild], self._ordered[-1 - wild])
         return max(float((tame if np.ptp(tame) else self.present).std()), _LEAST_FLOOR)
 
     @cached_property

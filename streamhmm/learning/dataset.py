@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.inputs import Input
 
 UNLABELLED = -1
 _STRETCH = 500  # steps that stay together in a sample
+_SEQUENCE_COST = 50  # in steps; a sample of many short sequences is made smaller
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,13 @@ class Dataset:
         """The steps that have one before them in their sequence."""
         return np.delete(np.arange(len(self)), self.starts)
 
+    @cached_property
+    def symbols(self) -> NDArray[Any] | None:
+        """The values as indices, which the kernels take faster, if they are one input's symbols."""
+        first, *others = self.inputs.values()
+        is_plain = first.symbols is not None and not others and not np.isnan(self.values).any()
+        return self.values.astype(np.intp) if is_plain else None
+
     def sequences(self) -> Iterator[slice]:
         return (slice(*ends) for ends in pairwise([*self.starts.tolist(), len(self)]))
 
@@ -65,6 +75,9 @@ class Dataset:
 
     def sample(self, steps: int) -> "Dataset":
         """About `steps`, in stretches from all over, some of which show each label."""
+        steps = max(
+            steps // 6, steps * len(self) // (len(self) + _SEQUENCE_COST * len(self.starts))
+        )
         if len(self) <= steps:
             return self
         stretch = np.arange(len(self)) // _STRETCH

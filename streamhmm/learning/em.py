@@ -1,14 +1,14 @@
 """Expectation-maximisation: Baum-Welch, of which counting labelled steps is a special case."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from streamhmm.errors import InputError
-from streamhmm.inference.sequence import expectations, of_evidence
+from streamhmm.inference import sequence as whole
 from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset
@@ -39,6 +39,11 @@ class Posterior(NamedTuple):
     log_likelihood: float  # of the readings and of any labels; -inf if a sequence is impossible
     weights: Floats  # (steps, states), with zeros for an impossible sequence
     transitions: Floats
+
+    @property
+    def occupancy(self) -> Floats:
+        """The expected number of steps in each state."""
+        return np.ones(len(self.weights)) @ self.weights
 
 
 class Trained(NamedTuple):
@@ -119,22 +124,12 @@ class Trainer:
 
 def infer(model: Model, data: Dataset) -> Posterior:
     """Which state each step was in, as far as the model and the labels can tell."""
-    evidence = model.evidence(data.values)
     if data.fully_labelled:
-        return _counted(model, data, evidence)
-    if data.labels is not None:
-        evidence[(data.labels != UNLABELLED)[:, None] & (data.label_weights() == 0)] = -np.inf
-
-    dynamics, evidence = model.dynamics, model.dynamics.hide(evidence)
-    total, weights = 0.0, []
-    counts = np.zeros((evidence.shape[1], evidence.shape[1]))
-    for rows in data.sequences():
-        sequence = of_evidence(
-            dynamics, evidence[rows], None if data.times is None else data.times[rows]
-        )
-        if data.midway:
-            sequence = replace(sequence, opening=dynamics.ignorance)
-        expected = expectations(sequence, count=not dynamics.timed)
+        return _counted(model, data)
+    dynamics, total, weights = model.dynamics, 0.0, []
+    counts = np.zeros((len(dynamics.initial), len(dynamics.initial)))
+    for sequence in sequences(model, data):
+        expected = whole.expectations(sequence, count=not dynamics.timed)
         total += expected.log_likelihood
         possible = expected.log_likelihood > -math.inf
         weights.append(expected.smoothed if possible else np.zeros_like(expected.smoothed))
@@ -147,7 +142,30 @@ def infer(model: Model, data: Dataset) -> Posterior:
     return Posterior(total, smoothed, counts)
 
 
-def _counted(model: Model, data: Dataset, evidence: Floats) -> Posterior:
+def log_likelihood(model: Model, data: Dataset) -> float:
+    """Of the readings alone."""
+    return sum(map(whole.log_likelihood, sequences(model, replace(data, labels=None))))
+
+
+def sequences(model: Model, data: Dataset) -> Iterator[whole.Sequence]:
+    """In which a label rules out every other state."""
+    dynamics = model.dynamics
+    symbols = data.symbols if data.labels is None else None
+    if symbols is None:
+        evidence = model.evidence(data.values)
+        if data.labels is not None:
+            evidence[(data.labels != UNLABELLED)[:, None] & (data.label_weights() == 0)] = -np.inf
+        evidence = dynamics.hide(evidence)
+    for rows in data.sequences():
+        times = data.times[rows] if dynamics.timed and data.times is not None else None
+        if symbols is None:
+            sequence = whole.of_evidence(dynamics, evidence[rows], times)
+        else:
+            sequence = model.encoded_sequence(symbols[rows], times)
+        yield replace(sequence, opening=dynamics.ignorance) if data.midway else sequence
+
+
+def _counted(model: Model, data: Dataset) -> Posterior:
     """Its log-likelihood is of the readings given the labels, and skips impossible ones."""
     assert data.labels is not None
     size, labels = len(model.states), data.labels
@@ -156,7 +174,7 @@ def _counted(model: Model, data: Dataset, evidence: Floats) -> Posterior:
     for state, stay in model.motion.min_steps.items():
         entries = counts[:, state].sum() - counts[state, state]
         counts[state, state] = max(0.0, counts[state, state] - entries * (stay - 1))
-    own = evidence[np.arange(len(labels)), labels]
+    own = model.evidence(data.values)[np.arange(len(labels)), labels]
     return Posterior(float(own[own > -np.inf].sum()), data.label_weights(), counts)
 
 

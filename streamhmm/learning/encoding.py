@@ -11,7 +11,7 @@ from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.model.from_hmmlearn import input_names
-from streamhmm.model.inputs import Input, Symbol, SymbolInput
+from streamhmm.model.inputs import Input, Symbol, SymbolInput, folded
 from streamhmm.model.model import Model, Observations
 from streamhmm.schema import located
 
@@ -90,8 +90,12 @@ def _encode_new(
 def input_for(readings: Sequence[object]) -> Input:
     """Symbols if most of these distinct readings are words, and otherwise a number."""
     numbers = [_number(reading) for reading in readings]
-    words = numbers.count(None)
-    if words <= sum(number == number for number in numbers) - words or not words:
+    # "on" and "yes" read as numbers, but beside "idle" or "maybe" they are words too.
+    figures = sum(
+        number is not None and not math.isnan(number) and not str(reading).strip().isalpha()
+        for reading, number in zip(readings, numbers, strict=True)
+    )
+    if 2 * numbers.count(None) <= figures:
         return Input()
     return SymbolInput(code_words(np.array(readings, object), MAX_SYMBOLS)[0])
 
@@ -140,7 +144,7 @@ def _key(spelling: object, words: Sequence[str]) -> tuple[float, str] | None:
     ):
         return None
     if number is None or text.isalpha():
-        return math.inf, text.casefold()
+        return math.inf, folded(text)
     return number, ""
 
 

@@ -1,16 +1,17 @@
 """How well a model finds labelled states, beside a classifier with no memory."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamhmm.errors import InputError
-from streamhmm.inference.sequence import of_evidence, viterbi
+from streamhmm.inference.sequence import viterbi
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.dataset import UNLABELLED, Dataset
+from streamhmm.learning.em import sequences
 from streamhmm.learning.encoding import as_dataset, states_of_labels
 from streamhmm.learning.scoring import run_filter
 from streamhmm.model.emissions.base import log
@@ -58,9 +59,10 @@ def evaluate_dataset(model: Model, data: Dataset) -> Evaluation:
     if data.labels is None or not data.states:
         raise InputError("no step has a label")
     filtered, evidence = run_filter(model, data), model.evidence(data.values)
+    unlabelled = replace(data, labels=None)
     answers = [
         filtered.states,
-        np.concatenate([_path(model, data, evidence, rows) for rows in data.sequences()]),
+        np.concatenate([viterbi(each).states for each in sequences(model, unlabelled)]),
         (evidence + log(filtered.occupancy)).argmax(axis=1),
     ]
     known, matched = np.flatnonzero(data.labels != UNLABELLED), None
@@ -78,11 +80,6 @@ def evaluate_dataset(model: Model, data: Dataset) -> Evaluation:
     judge = _Judge(names, truth, known, np.diff(sequence) == 0, data.times)
     live, path, memoryless = (judge.score(answer[known]) for answer in answers)
     return Evaluation(len(known), len(judge.changes(truth)), live, path, memoryless, matched)
-
-
-def _path(model: Model, data: Dataset, evidence: Floats, rows: slice) -> Indices:
-    times = None if data.times is None else data.times[rows]
-    return viterbi(of_evidence(model.dynamics, model.dynamics.hide(evidence[rows]), times)).states
 
 
 def _are_unnamed(model: Model, labels: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from streamhmm.errors import InputError
 from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.dataset import Dataset
-from streamhmm.learning.em import infer
+from streamhmm.learning.em import log_likelihood
 from streamhmm.model.model import Model
 
 _AS_WRITTEN = frozenset({"bins", "symbols", "rates"})
@@ -33,13 +33,13 @@ def in_rising_order(model: Model, data: Dataset, weights: Floats, names: Sequenc
 
 def shortened(model: Model, data: Dataset) -> Model:
     """With the fewest digits that leave the likelihood as it is."""
-    exact = infer(model, data).log_likelihood
+    exact = log_likelihood(model, data)
     for digits in (4, 6, 8, 11):
         with suppress(InputError):  # a covariance may round to a singular one
             short = Model.from_table(_rounded(model.to_table(), digits))
-            if abs(
-                infer(short, data).log_likelihood - exact
-            ) < _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(data):
+            if abs(log_likelihood(short, data) - exact) < _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(
+                data
+            ):
                 return short
     return model
 

@@ -14,7 +14,7 @@ from streamhmm.learning.calibration import FALSE_ALARM_RATE, LEAST_FALSE_ALARM_R
 from streamhmm.learning.classifier import as_scores
 from streamhmm.learning.columns import columns_of
 from streamhmm.learning.dataset import Dataset
-from streamhmm.learning.em import Trainer, infer, prior_of, with_initial
+from streamhmm.learning.em import Trainer, log_likelihood, prior_of, with_initial
 from streamhmm.learning.encoding import MAX_LABELS, as_dataset, states_of_labels
 from streamhmm.learning.finishing import in_rising_order, shortened
 from streamhmm.learning.forms import Form, forms_for
@@ -169,18 +169,17 @@ class _Job:
         model, posterior, iterations, converged = trainer.train(
             model, data, options.iterations, options.tolerance, on_iteration
         )
-        unlabelled = replace(data, labels=None)
-        best = (posterior if data.labels is None else infer(model, unlabelled)).log_likelihood
-        self._remark(model, posterior.weights.sum(axis=0), posterior.transitions, converged)
+        best = posterior.log_likelihood if data.labels is None else log_likelihood(model, data)
+        self._remark(model, posterior.occupancy, posterior.transitions, converged)
 
         if not options.exact:
             allowed = np.ones(len(model.states)) if start is None else start.initial > 0
-            model = with_initial(model, (posterior.weights.sum(axis=0) + 1) * allowed)
+            model = with_initial(model, (posterior.occupancy + 1) * allowed)
         if start is None and data.labels is None:
             names = options.states if isinstance(options.states, list) else model.states
             model = in_rising_order(model, data, posterior.weights, distinct(names))
         if not options.exact:
-            model = shortened(model, unlabelled.sample(_RESTARTING))
+            model = shortened(model, data.sample(_RESTARTING))
         if (rate := options.false_alarm_rate) is not None:
             anomaly = calibrated(model, trainer, data, rate, self.search.random)
             model = Model(model.states, model.initial, model.motion, model.emissions, anomaly)
@@ -188,7 +187,7 @@ class _Job:
         return Fit(
             model,
             log_likelihood=best,
-            saved_log_likelihood=infer(model, unlabelled).log_likelihood,
+            saved_log_likelihood=best if options.exact else log_likelihood(model, data),
             steps=len(data),
             sequences=len(data.starts),
             labelled_steps=data.labelled_steps,
@@ -232,7 +231,7 @@ class _Job:
         models.append(search.from_clusterings(form, sample, size, starts, 1 + restarts // 4).model)
         # What suited the first step of a sample says nothing about the first step of the whole.
         models = [with_initial(model, np.ones(size)) for model in models]
-        return form, max(models, key=lambda model: infer(model, data).log_likelihood)
+        return form, max(models, key=lambda model: log_likelihood(model, data))
 
     def _check_size(self, states: int) -> None:
         if len(self.data) * states > MAX_CELLS:
@@ -256,8 +255,12 @@ class _Job:
         for state, steps in zip(model.states, occupancy, strict=True):
             if steps < _TOO_FEW_TO_CHOOSE:
                 notes.append(f"state {quoted(state)} rests on only {steps:.0f} steps")
-        notes += [
-            f"{c.name} never changes, so it tells nothing"
-            for c in self.columns
-            if len(c.distinct) == 1
-        ]
+        for column in self.columns:
+            if len(column.distinct) == 1:
+                notes.append(f"{column.name} never changes, so it tells nothing")
+            elif symbols := column.input.symbols:
+                counts = np.bincount(column.present.astype(np.intp))
+                if once := [symbols[index] for index in np.flatnonzero(counts == 1)]:
+                    notes.append(
+                        f"{column.name}: seen only once, so maybe mistyped: {quoted(once)}"
+                    )

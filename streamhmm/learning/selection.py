@@ -12,7 +12,7 @@ from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.bins import log_widths
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset
-from streamhmm.learning.em import Posterior, Trained, Trainer, infer
+from streamhmm.learning.em import Posterior, Trained, Trainer, log_likelihood
 from streamhmm.learning.forms import Form
 from streamhmm.learning.scoring import run_filter
 from streamhmm.learning.starts import guesses
@@ -104,9 +104,7 @@ class Search:
     ) -> Trial:
         model, total = self.from_clusterings(form, data, size, clusterings, 1).model, 0.0
         for kept, held in data.folds(FOLDS):
-            total += infer(
-                self.trainer(form).train(model, kept, _FOLD_RUN).model, held
-            ).log_likelihood
+            total += log_likelihood(self.trainer(form).train(model, kept, _FOLD_RUN).model, held)
         return Trial(form, model, float(self._bin_widths(model, data) - total) / len(data))
 
     def _bin_widths(self, model: Model, data: Dataset) -> float:

@@ -22,7 +22,7 @@ _NUMBERS = (int, float, np.number)
 _SWITCH_WORDS = {"on": 1.0, "true": 1.0, "yes": 1.0, "off": 0.0, "false": 0.0, "no": 0.0}
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
@@ -32,7 +32,7 @@ def _number(reading: object) -> float | None:
         try:
             return None if "_" in reading else float(reading)
         except ValueError:
-            word = _folded(reading)
+            word = folded(reading)
             return math.nan if word in MISSING_WORDS else _SWITCH_WORDS.get(word)
     if isinstance(reading, Real | np.bool_):
         try:
@@ -132,7 +132,7 @@ class SymbolInput(Input):
             [str(s).lower() if isinstance(s, bool) else str(s) for s in symbols]
         )
         self._exact = {symbol: float(index) for index, symbol in enumerate(self.symbols)}
-        self._by_word = _unambiguous([_folded(symbol) for symbol in self.symbols])
+        self._by_word = _unambiguous([folded(symbol) for symbol in self.symbols])
         self._by_index: dict[Any, float] = {index: index for index in self._exact.values()}
         spelled = _unambiguous([n if (n := _number(s)) == n else None for s in self.symbols])
         self._by_number = spelled or self._by_index
@@ -147,13 +147,13 @@ class SymbolInput(Input):
         if isinstance(reading, str):
             if reading in self._exact:
                 return self._exact[reading]
-            if (word := _folded(reading)) in self._by_word:
+            if (word := folded(reading)) in self._by_word:
                 return self._by_word[word]
         number = _number(reading)
         if number is not None and math.isnan(number):
             return number
         # A switch's word is no index: "on" says nothing about "dry" and "damp".
-        is_switch = isinstance(reading, bool) or _folded(str(reading)[:9]) in _SWITCH_WORDS
+        is_switch = isinstance(reading, bool) or folded(str(reading)[:9]) in _SWITCH_WORDS
         if number in self._by_number and not (is_switch and self._by_number is self._by_index):
             return self._by_number[number]
         hint = suggestion(str(reading)[:100], self.symbols)

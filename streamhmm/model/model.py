@@ -239,12 +239,17 @@ class Model:
 
     def sequence(self, observations: Observations, times: ArrayLike | None) -> whole.Sequence:
         values = self._encode(observations)
+        return self.encoded_sequence(
+            values, self.seconds(times, len(values)) if self.continuous else None
+        )
+
+    def encoded_sequence(self, values: NDArray[Any], seconds: Floats | None) -> whole.Sequence:
         can_share = values.dtype.kind == "i" and self._by_symbol.size
         return whole.Sequence(
             self.dynamics,
             len(values),
             lambda start, stop: self.dynamics.hide(self.evidence(values[start:stop])),
-            self.seconds(times, len(values)) if self.continuous else None,
+            seconds,
             shared=Stretch(self._by_symbol, values[:, 0]) if can_share else None,
         )
 

@@ -152,6 +152,12 @@ def test_labels_name_the_states_in_any_spelling():
     assert fit([1, 2, 3], [10.0, 2.0, 2.0]).model.states == ("2", "10")
 
 
+def test_words_are_symbols_in_any_spelling_and_a_stray_one_is_pointed_out():
+    result = fit(["on", "off", "ON", "off", "caf\u00e9", "cafe\u0301", "off."], states=2, **QUICK)
+    assert result.model.inputs["value"].symbols == ("caf\u00e9", "off", "off.", "on")
+    assert "value: seen only once, so maybe mistyped: ['off.']" in result.notes
+
+
 def test_no_transition_is_counted_between_sequences():
     model = fit([0, 1, 9, 8], list("aabb"), lengths=[2, 2], pseudo_count=0).model
     assert_allclose(model.transitions, np.eye(2))
