@@ -1,5 +1,6 @@
 """Labels given as a table of time ranges."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,7 +73,12 @@ def _read(table: Table) -> list[Range]:
 
     def times(name: str) -> list[float]:
         table.time_columns = (name,)
-        return [time for chunk in table.chunks() for time in chunk.times().tolist()]
+        try:
+            return [time for chunk in table.chunks() for time in chunk.times().tolist()]
+        except InputError as error:
+            # The reader advises --date-format, which here belongs to the readings.
+            cause = re.sub(r"(give )?--date-format.*", "write it as 2026-01-05 08:00", str(error))
+            raise InputError(cause) from None
 
     advice = "; a file of labels has the columns start, end and state"
     start, state = (column(names) or table.column(names[0], advice) for names in (_STARTS, _STATES))

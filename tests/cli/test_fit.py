@@ -101,6 +101,7 @@ def test_labels_may_be_time_ranges(folder, ranges, flags, labelled):
         (f"start,end,state\n{T0},{T0 + 99},a\n{T0 + 50},{T0 + 200},b\n", "line 3: 'b' overlaps"),
         (f"start,end,state\n{T0 - 99},{T0 - 9},a\n", "no range covers any reading"),
         (f"start,end,state\n{T0},{T0 + 99},\n{T0},{T0},a\n", "names no state"),
+        ("start,end,state\n46037.3,46037.4,a\n", "Excel's days; write it as 2026-01-05 08:00"),
         (f"start,finnish,state\n{T0},{T0 + 99},a\n", "has no column 'end'"),
     ],
 )
