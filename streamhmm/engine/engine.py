@@ -81,6 +81,7 @@ class Engine:
         """Take the messages that have arrived by `now`, and then do what has fallen due.
 
         Hold `timers` back while a backlog is still coming, so that it lands in the right ticks.
+        When very much is due, one call does only a part, and `next_due` stays in the past.
         """
         self._set_time(now)
         for track in self.tracks.values():
@@ -97,9 +98,9 @@ class Engine:
                 except Exception as error:  # or the journal would bring it back at every start
                     self.outlet.report(track.setup.name, message.topic, "internal", quoted(error))
         for track in self.tracks.values():
-            track.flush()  # first, so that the order in which alarms ring cannot matter
             if timers and track.alarms.next <= now:
                 track.advance()
+            track.flush()
         return self.outlet.take()
 
     def finish(self) -> list[Outgoing]:

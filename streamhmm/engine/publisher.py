@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.alarms import Alarms
 from streamhmm.engine.batch import Rows
@@ -26,16 +28,15 @@ class Publisher:
         """Publish what a batch gave, in the order in which it happened to each stream."""
         config, outlet, now = self._config, self._outlet, self._outlet.now
         outlet.counts[self._setup.name, "steps"] += len(rows.slots)
-        outlet.counts[self._setup.name, "impossible"] += int(steps.impossible.sum())
+        outlet.counts[self._setup.name, "impossible"] += int(np.count_nonzero(steps.impossible))
         leaders = steps.probabilities.argmax(axis=1).tolist()
         estimates = Estimates(self._setup, rows, steps, outlet.estimates_wanted)
         settled = _by_row(steps.settled)
         has_extras = config.smoothing_lag or self._setup.model.anomaly
-        untraced, stop = {}, 0
+        untraced, stop, prefix = {}, 0, self._topic
 
         for stream, count in zip(rows.streams, rows.counts, strict=True):
             start, stop = stop, stop + count
-            topic = f"{self._topic}{stream.name}/estimate"
             for row in range(start, stop):
                 if settled:
                     for each in settled.get(row, ()):
@@ -43,7 +44,7 @@ class Publisher:
                 smoothed = self._extras(stream, rows, steps, row) if has_extras else None
                 if estimates.wanted[row]:
                     payload = estimates.next(stream.episode, leaders[row], smoothed)
-                    outlet.messages.append(Outgoing(topic, payload))
+                    outlet.messages.append(Outgoing(f"{prefix}{stream.name}/estimate", payload))
                 if leaders[row] != stream.shown or stream.rival_steps:
                     self._consider(stream, leaders[row], rows, steps, row)
 

@@ -16,7 +16,7 @@ class Clock(msgspec.Struct, array_like=True, gc=False):
     """For a stream that has ticks, or times of its own."""
 
     newest: list[float]  # the time of each column's newest reading
-    held: list[Held]
+    held: tuple[Held, ...]
     offset: float | None = None  # its time minus ours, once a reading has shown it
     latest: float = -math.inf  # the time of the newest reading that has been used
     late_since: float | None = None

@@ -55,7 +55,7 @@ class Held(msgspec.Struct, array_like=True, gc=False):
         return self.value if time <= self.until else math.nan
 
 
-def gather(held: list[Held], columns: Sequence[Column], time: float, values: Values) -> None:
+def gather(held: Sequence[Held], columns: Sequence[Column], time: float, values: Values) -> None:
     for cell, column, value in zip(held, columns, values, strict=True):
         if value is not None:
             cell.take(column, time, value)

@@ -46,7 +46,7 @@ class Timeline:
 
     def clock_of(self, stream: Stream) -> Clock:
         if stream.clock is None:
-            held = [Held() for _ in self._columns] if self._tick else []
+            held = tuple(Held() for _ in self._columns) if self._tick else ()
             stream.clock = Clock(newest=[-math.inf] * len(self._columns), held=held)
         return stream.clock
 
@@ -169,9 +169,11 @@ class Timeline:
                 self._break_off(stream)
                 clock.next_tick = stop
         for tick in range(clock.next_tick, min(stop, clock.next_tick + most)):
-            time = tick * self._tick
-            self._batch.add(stream, time, [held.at_tick(time) for held in clock.held])
-            clock.next_tick = tick + 1
+            self._take_tick(stream, clock, tick, self._tick)
+
+    def _take_tick(self, stream: Stream, clock: Clock, tick: int, length: float) -> None:
+        time, clock.next_tick = tick * length, tick + 1
+        self._batch.add(stream, time, [held.at_tick(time) for held in clock.held])
 
     def _finish_tick(self, stream: Stream, clock: Clock) -> None:
         if clock.next_tick is not None and any(held.count for held in clock.held):
@@ -181,30 +183,38 @@ class Timeline:
         """Take the steps that are due with no further reading."""
         if (clock := stream.clock) is None:
             return
-        self.release(stream, now)
+        if clock.waiting:
+            self.release(stream, now)
         if self._tick and clock.next_tick is not None:
             time = now + (clock.offset or 0.0) - self._allowance
             if clock.waiting:
                 time = min(time, clock.waiting[0][0] - 1e-5)
-            # A long catch-up comes in slices, so that its steps never pile up in memory.
-            most = max(1, _CATCH_UP_STEPS // 2 // self._population())
-            self._tick_before(stream, clock, math.floor((time + 2e-6) / self._tick) + 1, most)
+            stop = math.floor((time + 2e-6) / self._tick) + 1
+            if stop == clock.next_tick + 1:
+                self._take_tick(stream, clock, clock.next_tick, self._tick)
+            else:  # A long catch-up comes in slices, so that its steps never pile up in memory.
+                most = max(1, _CATCH_UP_STEPS // 2 // self._population())
+                self._tick_before(stream, clock, stop, most)
 
     def due(self, clock: Clock) -> float:
         """When, by our clock, `advance` will have something to do."""
-        due = clock.waiting[0][1] if clock.waiting else math.inf
+        waiting = clock.waiting
         if self._tick and clock.next_tick is not None:
             tick = clock.next_tick * self._tick
-            if not clock.waiting or clock.waiting[0][0] - 1e-5 >= tick:
-                return min(due, tick - (clock.offset or 0.0) + self._allowance)
-        return due
+            due = tick - (clock.offset or 0.0) + self._allowance
+            if not waiting or (waiting[0][0] - 1e-5 >= tick and due < waiting[0][1]):
+                return due
+        return waiting[0][1] if waiting else math.inf
 
-    def end_holds(self, stream: Stream, columns: list[int], now: float) -> None:
+    def end_holds(self, stream: Stream, columns: list[int], now: float, long_gone: bool) -> None:
+        """A device that is `long_gone` made none of the readings that await the coming tick."""
         clock = self.clock_of(stream)
         self.release(stream, math.inf)
         for column in columns:
             held = clock.held[column]
             held.until = min(held.until, now + (clock.offset or 0.0) - 1e-5)
+            if long_gone:
+                held.count = 0
 
     def close(self, stream: Stream) -> None:
         """Use every reading that is still waiting, and stop the stream's clock."""

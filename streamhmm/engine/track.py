@@ -37,11 +37,10 @@ class Track:
         self.publisher = Publisher(setup, self.bank, self.alarms, outlet)
         self._batch = Batch()
         self.timeline = Timeline(setup, self._batch, self._break_off, self.roster.__len__)
+        self._handlers = self._take, self._take_bare  # bound once, and not for every topic
 
     def handler(self, source: Source) -> Callable[[Source, str | None, Incoming], None]:
-        return (
-            self._take_bare if source.reader.is_bare and not self.timeline.is_needed else self._take
-        )
+        return self._handlers[source.reader.is_bare and not self.timeline.is_needed]
 
     def _take_bare(self, source: Source, level: str | None, message: Incoming) -> None:
         """The commonest case: plain values, each a step at once."""
@@ -133,7 +132,7 @@ class Track:
             others = [column for column in stream.offline or [] if column not in columns]
             stream.offline = others if available else others + columns
             if not available:
-                self.timeline.end_holds(stream, columns, self._outlet.now)
+                self.timeline.end_holds(stream, columns, self._outlet.now, message.retain)
                 self.schedule(stream)
 
     def take_command(self, _: None, name: str, message: Incoming) -> None:
@@ -169,12 +168,16 @@ class Track:
         return stream
 
     def schedule(self, stream: Stream) -> None:
+        self.alarms.set(stream, self._due(stream))
+
+    def _due(self, stream: Stream) -> float:
         due = self.timeline.due(stream.clock) if stream.clock is not None else math.inf
-        self.alarms.set(stream, min(due, stream.trace_due))
+        return due if due < stream.trace_due else stream.trace_due
 
     def advance(self) -> None:
-        """Do what has fallen due: ticks, readings that waited, and tracebacks."""
-        now, streams = on_grid(self._outlet.now), self.alarms.ring(self._outlet.now)
+        """Do what has fallen due, or the first part: ticks, readings that waited, tracebacks."""
+        now = on_grid(self._outlet.now)
+        streams = self.alarms.ring(now, self._due)
         for stream in streams:
             self.roster.changed[stream.name] = stream
             self.timeline.advance(stream, now)

@@ -1,0 +1,61 @@
+"""The same calls give the same messages in the same order, wherever the engine was restarted."""
+
+import json
+import random
+
+import pytest
+
+from streamhmm.engine import alarms
+from streamhmm.wire.messages import Incoming
+from tests.support.engines import GAUSSIANS, START, Rig
+
+SETTINGS = {
+    "plain": ("", ""),
+    "timed": ("", 'time_field = "t"\nid_field = "n"'),
+    "ticking": ('tick = "2s"', 'hold = "9s"\navailability_topic = "bridge"'),
+    "both": ('tick = "2s"\nsmoothing_lag = 2', 'hold = "9s"\ntime_field = "t"'),
+}
+
+
+def calls(chance):
+    now = 0.0
+    for n in range(400):
+        now += chance.choices([0.01, 0.7, 4, -100, 45_000], [40, 40, 10, 0.3, 0.05])[0]
+        messages = []
+        for stream in chance.choices(range(8), k=chance.randrange(4)):
+            reading = {"v": chance.uniform(3, 7), "t": START + now - chance.expovariate(1), "n": n}
+            choices = [
+                Incoming(f"s/{stream}", json.dumps(reading).encode(), chance.random() < 0.2),
+                Incoming(f"streamhmm/d/{stream}/command", b"end"),
+                Incoming("bridge", chance.choice([b"online", b"offline"])),
+            ]
+            messages += chance.choices(choices, [10, 2, 1])
+        yield now, messages, chance.random() < 0.8
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_restarts_and_idle_streams_change_no_message(kind, seed, monkeypatch):
+    monkeypatch.setattr(alarms, "_MOST_AT_ONCE", 3)
+    decoder, input = SETTINGS[kind]
+    parts = {
+        "decoder": f'traceback_every = 4\ntraceback_after = "5s"\n{decoder}',
+        "input": f'field = "v"\n{input}',
+        "service": "max_streams = 6",
+    }
+    steady, restarted = Rig(model=GAUSSIANS, **parts), Rig(model=GAUSSIANS, **parts)
+    chance = random.Random(seed)
+    for now, messages, timers in calls(chance):
+        if chance.random() < 0.1:
+            restarted.restart()
+        elif chance.random() < 0.1:
+            restarted.checkpoint(idle_before=now)
+        for rig in (steady, restarted):
+            rig.time = now
+            rig.process(messages, timers)
+    first, second = (
+        [message for message in rig.published if message.topic != "streamhmm/errors"]
+        for rig in (steady, restarted)
+    )
+    assert len(first) > 400
+    assert first == second
