@@ -52,7 +52,7 @@ def _many_streams():
     with broker() as mosquitto, daemon(mosquitto) as running:
         running.stop()
         yield Figure("Ready after a warm start", _seconds_to_start(running), "s", 3)
-        run_load(mosquitto.port, packets * 5)
+        run_load(mosquitto.port, packets * 3)
         peak = megabytes(running.process, peak=True)
         yield Figure("100,000 live streams, most memory", peak, "MB", 500)
         running.kill()

@@ -35,6 +35,7 @@ class Daemon:
         self._connecting: asyncio.Timeout | None = None
         self._confirmed = self._dropped = 0
         self._backlog, self._warned_at = Backlog(), -math.inf
+        self._turned_at = math.inf
 
     def stop(self) -> None:
         self._stopping.set()
@@ -163,8 +164,9 @@ class Daemon:
         due = max(engine.next_due, now + self._backlog.seconds_left)
         sleep = min(due - now, _LONGEST_SLEEP)
         batch = await link.receive(sleep)
-        expected, now = now + sleep, time.time()
-        if now - expected > _ABSENCE_SECONDS:  # as after a suspended machine
+        expected, now = self._turned_at + sleep, time.time()
+        self._turned_at = now
+        if now - expected > _ABSENCE_SECONDS:  # as after a full disk, or a suspended machine
             self._backlog.expect()
         if batch or now >= due or now < engine.outlet.now:
             *earlier, last = _slices(batch)
@@ -177,9 +179,6 @@ class Daemon:
             self._note_dropped(now)
         self._note_confirmed(link)
         await self._ledger.tidy(now)
-        # Time that went on ticks alone must not hold back the next ones.
-        if link.backlog and time.time() - now > _ABSENCE_SECONDS:  # as after a full disk
-            self._backlog.expect()
 
     async def _take(self, link: Link, entry: Entry) -> None:
         """The commit order. A crash between any two lines loses nothing and repeats no step."""

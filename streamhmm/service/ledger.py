@@ -27,7 +27,8 @@ _RECORDS_AT_ONCE = 500
 _ROW_BYTES = 256  # what SQLite adds to an entry, generously
 _RETRY_SECONDS = 0.5
 
-# A checkpoint is due when replaying the journal would take this long, or it is this large.
+# A checkpoint is due when the journal is this large, or when replaying it would take this much
+# processor time and also this many times as much as the last checkpoint did.
 _REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT, _JOURNAL_BYTES = 0.7, 4, 16 << 20
 
 
@@ -111,7 +112,7 @@ class Ledger:
 
     def apply(self, entry: Entry) -> list[Outgoing]:
         """Run the entry that was committed last, and return what to publish."""
-        started, results = time.perf_counter(), []
+        started, results = time.thread_time(), []
         if entry.session_present is not None:
             self.redeliveries.connected(entry.session_present)
             if not entry.session_present:
@@ -123,7 +124,7 @@ class Ledger:
                 message.duplicate = True
         results += self.engine.process(fresh, entry.now, entry.timers)
         self._keep(results)
-        self._replay_seconds += time.perf_counter() - started
+        self._replay_seconds += time.thread_time() - started
         return results
 
     def _keep(self, results: list[Outgoing]) -> None:
@@ -162,14 +163,14 @@ class Ledger:
         self.engine.saved(idle_before)
 
     async def _write_checkpoint(self) -> None:
-        started, changes = time.perf_counter(), self.engine.changes()
+        started, changes = time.thread_time(), self.engine.changes()
         self._store.begin(self._number)
         while records := list(islice(changes, _RECORDS_AT_ONCE)):
             self._store.put(records)
             await asyncio.sleep(0)
         head = _Checkpoint(self.engine.head(), self.redeliveries.dump(), self.unconfirmed)
         self._store.set_note("checkpoint", _encode(head))
-        self._checkpoint_seconds = time.perf_counter() - started
+        self._checkpoint_seconds = time.thread_time() - started
         await asyncio.to_thread(self._store.commit)
 
     async def _write(self, write: Callable[[], None]) -> None:

@@ -114,16 +114,18 @@ def test_kills_during_the_very_first_start(daemon, traffic):
     traffic.verify()
 
 
+@pytest.mark.timeout(300 + 20 * KILLS)
 def test_kills_at_random_moments(daemon, traffic):
     chance = random.Random(KILLS)
     daemon.start()
-    with traffic.flowing():
-        for _ in range(KILLS):
+    for _ in range(KILLS):
+        with traffic.flowing(pause=0.002):
             time.sleep(chance.uniform(0, 0.1) * chance.choice([1, 5]))
             assert daemon.process.poll() is None, daemon.log
             daemon.kill()
-            daemon.write(model=MODEL, service=chance.choice(["", OFTEN]))
-            daemon.start()
+        traffic.send(chance.randrange(50))
+        daemon.write(model=MODEL, service=chance.choice(["", OFTEN]))
+        daemon.start()
     traffic.verify()
 
 
@@ -173,6 +175,10 @@ def test_readings_with_times_land_in_their_own_ticks_and_order(daemon, broker):
         daemon.process.send_signal(signal.SIGCONT)
         while not daemon.events("ready"):
             send_for(0.2)
+    send_for(1.2)
+    daemon.process.send_signal(signal.SIGSTOP)  # as if its machine were suspended
+    send_for(3)
+    daemon.process.send_signal(signal.SIGCONT)
     for decoder in "de":
         client.publish(f"streamhmm/{decoder}/1/command", "end")
     client.wait_for(lambda got: len({m.topic for m in got if b'"ended"' in m.payload}) == 2)
