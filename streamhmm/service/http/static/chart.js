@@ -2,8 +2,13 @@
 
 import { clock, html, number, percent, svg, swatch } from "./parts.js";
 
-const CAPTION = 30, MOST_INPUTS = 6, MOST_LABELS = 12, LETTER = 6.6;
-const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
+const CAPTION = 30,
+  MOST_INPUTS = 6,
+  MOST_LABELS = 12,
+  LETTER = 6.6;
+const TICK_SECONDS = [
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200,
+];
 
 class Chart {
   constructor(data, model, width) {
@@ -12,13 +17,19 @@ class Chart {
     const longest = labels.reduce((most, label) => Math.max(most, label.length), 6);
     this.left = Math.min(LETTER * longest + 12, width / 4, 130);
     this.bottom = 0;
-    this.root = svg("svg", { width, role: "img", "aria-label": "Readings, probabilities and path" });
+    this.root = svg("svg", {
+      width,
+      role: "img",
+      "aria-label": "Readings, probabilities and path",
+    });
     this.xs = data.edges.map((edge) => this.x(edge));
   }
 
   x(value) {
     const { edges } = this.data;
-    return this.left + ((value - edges[0]) / (edges.at(-1) - edges[0])) * (this.width - this.left - 1);
+    return (
+      this.left + ((value - edges[0]) / (edges.at(-1) - edges[0])) * (this.width - this.left - 1)
+    );
   }
 
   add(tag, attributes, ...children) {
@@ -28,7 +39,13 @@ class Chart {
   panel(caption, height) {
     const top = this.bottom + CAPTION;
     this.add("text", { class: "caption", x: this.left, y: top - 8 }, caption);
-    this.add("rect", { class: "ground", x: this.left, y: top, width: this.width - this.left, height });
+    this.add("rect", {
+      class: "ground",
+      x: this.left,
+      y: top,
+      width: this.width - this.left,
+      height,
+    });
     this.bottom = top + height;
     return top;
   }
@@ -36,19 +53,30 @@ class Chart {
   label(text, y) {
     const room = Math.floor((this.left - 10) / LETTER);
     const short = text.length > room ? `${text.slice(0, room - 1)}…` : text;
-    this.add("text", { x: this.left - 7, y: y + 4, "text-anchor": "end" }, short, svg("title", {}, text));
+    this.add(
+      "text",
+      { x: this.left - 7, y: y + 4, "text-anchor": "end" },
+      short,
+      svg("title", {}, text),
+    );
   }
 
   readings(column, height) {
     const { name, symbols } = this.model.inputs[column];
-    const lowest = this.data.lowest[column], highest = this.data.highest[column];
-    const seen = symbols ? [0, symbols.length - 1] : [...lowest, ...highest].filter((v) => v !== null);
-    const least = Math.min(...seen), most = Math.max(...seen);
+    const lowest = this.data.lowest[column],
+      highest = this.data.highest[column];
+    const seen = symbols
+      ? [0, symbols.length - 1]
+      : [...lowest, ...highest].filter((v) => v !== null);
+    const least = Math.min(...seen),
+      most = Math.max(...seen);
     const top = this.panel(name, height);
     if (!seen.length) return;
-    const share = (value) => (most > least ? (value / 2 - least / 2) / (most / 2 - least / 2) : 0.5);
+    const share = (value) =>
+      most > least ? (value / 2 - least / 2) / (most / 2 - least / 2) : 0.5;
     const y = (value) => top + 7 + (1 - share(value)) * (height - 14);
-    const marks = symbols && symbols.length <= height / 13 ? symbols.keys() : new Set([least, most]);
+    const marks =
+      symbols && symbols.length <= height / 13 ? symbols.keys() : new Set([least, most]);
     for (const value of marks) {
       this.add("path", { class: "grid", d: `M${this.left} ${y(value)}H${this.width}` });
       this.label(symbols ? symbols[value] : number(value), y(value));
@@ -79,10 +107,16 @@ class Chart {
     const { states, colours } = this.model;
     const lane = 22 * Math.min(1, MOST_LABELS / states.length);
     const top = this.panel("Decoded path", lane * states.length);
-    if (states.length <= MOST_LABELS) states.forEach((name, at) => this.label(name, top + lane * (at + 0.5)));
+    if (states.length <= MOST_LABELS)
+      states.forEach((name, at) => this.label(name, top + lane * (at + 0.5)));
     for (const { state, kind, spans } of this.data.path) {
-      const boxes = spans.map(([from, to]) => [this.x(from), Math.max(1.5, this.x(to) - this.x(from))]);
-      this.band(kind, colours[state], boxes, top + lane * (state + 0.12), lane * 0.76, { "data-state": state });
+      const boxes = spans.map(([from, to]) => [
+        this.x(from),
+        Math.max(1.5, this.x(to) - this.x(from)),
+      ]);
+      this.band(kind, colours[state], boxes, top + lane * (state + 0.12), lane * 0.76, {
+        "data-state": state,
+      });
     }
     return top;
   }
@@ -96,7 +130,12 @@ class Chart {
 
   key(y) {
     const stripe = svg("path", { class: "stripe", d: "M0 0V6" });
-    const tile = { width: 6, height: 6, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
+    const tile = {
+      width: 6,
+      height: 6,
+      patternUnits: "userSpaceOnUse",
+      patternTransform: "rotate(45)",
+    };
     this.add("pattern", { id: "stripes", ...tile }, stripe);
     ["final", "forced", "provisional"].forEach((kind, at) => {
       const x = this.width - 222 + [0, 60, 132][at];
@@ -109,20 +148,25 @@ class Chart {
     const count = Math.max(2, Math.floor((this.width - this.left) / 95));
     for (const [x, text] of this.data.is_time ? this.timeTicks(count) : this.stepTicks(count)) {
       this.add("path", { class: "grid", d: `M${x} ${this.bottom}v5` });
-      if (x < this.width - 32) this.add("text", { x, y: this.bottom + 17, "text-anchor": "middle" }, text);
+      if (x < this.width - 32)
+        this.add("text", { x, y: this.bottom + 17, "text-anchor": "middle" }, text);
     }
     this.bottom += 26;
   }
 
   *timeTicks(count) {
-    const first = this.data.edges[0], last = this.data.edges.at(-1), least = (last - first) / count;
-    const every = TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400;
+    const first = this.data.edges[0],
+      last = this.data.edges.at(-1),
+      least = (last - first) / count;
+    const every =
+      TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400;
     const zone = new Date(first * 1000).getTimezoneOffset() * 60;
     for (let time = Math.ceil((first - zone) / every) * every + zone; time <= last; time += every) {
       const date = new Date(time * 1000);
-      const text = every >= 86400 || date.toTimeString().startsWith("00:00:00")
-        ? date.toLocaleDateString(undefined, { month: "short", day: "numeric" })
-        : date.toLocaleTimeString(undefined, { timeStyle: every < 60 ? "medium" : "short" });
+      const text =
+        every >= 86400 || date.toTimeString().startsWith("00:00:00")
+          ? date.toLocaleDateString(undefined, { month: "short", day: "numeric" })
+          : date.toLocaleTimeString(undefined, { timeStyle: every < 60 ? "medium" : "short" });
       yield [this.x(time), text];
     }
   }
@@ -138,14 +182,23 @@ class Chart {
 function readout({ data, model }, at) {
   const readings = model.inputs.slice(0, MOST_INPUTS).map(({ name, symbols }, column) => {
     const ends = new Set([data.lowest[column][at], data.highest[column][at]]);
-    const words = [...ends].map((v) => (v === null ? "missing" : symbols ? symbols[v] : number(v, 6)));
+    const words = [...ends].map((v) =>
+      v === null ? "missing" : symbols ? symbols[v] : number(v, 6),
+    );
     return html("span", {}, `${name} `, html("b", {}, words.join(" to ")));
   });
   const states = model.states
     .map((name, state) => ({ name, state, probability: data.probabilities[state][at] }))
     .filter(({ probability }) => model.states.length <= MOST_LABELS || probability >= 0.05)
     .map(({ name, state, probability }) =>
-      html("span", {}, swatch(model.colours[state]), `${name} `, html("b", {}, percent(probability))));
+      html(
+        "span",
+        {},
+        swatch(model.colours[state]),
+        `${name} `,
+        html("b", {}, percent(probability)),
+      ),
+    );
   const when = `${clock(data.times[at] * 1000)}, step ${number(data.steps[at])}`;
   return [html("span", { class: "quiet" }, when), ...readings, ...states];
 }
@@ -153,10 +206,12 @@ function readout({ data, model }, at) {
 // Returns the picture, and a function that marks a place in it and words the values there.
 export function drawChart(data, model, width) {
   const chart = new Chart(data, model, width);
-  const inputs = Math.min(model.inputs.length, MOST_INPUTS), isNarrow = width < 480;
+  const inputs = Math.min(model.inputs.length, MOST_INPUTS),
+    isNarrow = width < 480;
   for (let column = 0; column < inputs; column++) chart.readings(column, inputs > 1 ? 64 : 130);
   chart.probabilities(80);
-  const pathTop = chart.path(), floor = chart.bottom;
+  const pathTop = chart.path(),
+    floor = chart.bottom;
   chart.axis();
   chart.key(isNarrow ? (chart.bottom += 20) - 8 : pathTop - 8);
   const cursor = svg("path", { class: "cursor" });

@@ -5,7 +5,9 @@ import { byId, clock, duration, html, number, percent, show, swatch } from "./pa
 
 const RATE_SAMPLES = 10;
 const overviews = [];
-let chart = null, pointer = null, firstListed = null;
+let chart = null,
+  pointer = null,
+  firstListed = null;
 
 const age = (time) => duration((overviews.at(-1)?.now ?? time) - time);
 const keyOf = ({ decoder, name }) => `${new URLSearchParams({ decoder, name })}`;
@@ -23,7 +25,9 @@ function poll(seconds, path, render) {
       if (!document.hidden && path()) {
         // Unlike a relative address, this leaves out a login that the page's own may hold.
         const address = new URL(`api/${path()}`, location.origin + location.pathname);
-        const response = await fetch(address, { signal: AbortSignal.any([signal, AbortSignal.timeout(15000)]) });
+        const response = await fetch(address, {
+          signal: AbortSignal.any([signal, AbortSignal.timeout(15000)]),
+        });
         render(response.status === 404 ? null : await response.json());
       }
     } catch (error) {
@@ -46,33 +50,56 @@ function showHealth(isGood, text) {
 function showOverview(overview) {
   if (overviews[0]?.started !== overview.started) overviews.length = 0;
   if (overviews.push(overview) > RATE_SAMPLES) overviews.shift();
-  const { decoders, errors, now, received } = overview, [oldest] = overviews;
+  const { decoders, errors, now, received } = overview,
+    [oldest] = overviews;
   const total = (key) => decoders.reduce((sum, decoder) => sum + decoder[key], 0);
   const figures = {
-    "Messages/s": oldest === overview ? "–" : number((received - oldest.received) / (now - oldest.now), 2),
+    "Messages/s":
+      oldest === overview ? "–" : number((received - oldest.received) / (now - oldest.now), 2),
     Streams: number(total("streams")),
     Rejected: number(total("errors")),
     "Up for": age(overview.started),
   };
   showHealth(overview.ready, overview.ready ? "Decoding" : "Not decoding");
   show("problems", ...overview.problems.map((problem) => html("li", {}, problem)));
-  show("figures", ...Object.entries(figures).map(([name, value]) =>
-    html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  show(
+    "figures",
+    ...Object.entries(figures).map(([name, value]) =>
+      html("div", {}, html("dt", {}, name), html("dd", {}, value)),
+    ),
+  );
 
   const topicsOf = (decoder) => decoder.topics.map((topic) => html("code", {}, topic));
   byId("waiting").hidden = total("streams") > 0;
   byId("finder").hidden = byId("stream").hidden = total("streams") === 0;
   show("broker", overview.broker);
   show("topics", ...decoders.flatMap(topicsOf).map((topic) => html("li", {}, topic)));
-  show("decoders", ...decoders.map((decoder) =>
-    html("tr", {}, html("th", {}, html("b", {}, decoder.name), ...topicsOf(decoder)),
-      ...["streams", "steps", "errors"].map((key) => html("td", {}, number(decoder[key]))))));
-  show("errors", ...(errors.length ? errors.map(rejection) : [quiet("li", "None since the daemon started.")]));
+  show(
+    "decoders",
+    ...decoders.map((decoder) =>
+      html(
+        "tr",
+        {},
+        html("th", {}, html("b", {}, decoder.name), ...topicsOf(decoder)),
+        ...["streams", "steps", "errors"].map((key) => html("td", {}, number(decoder[key]))),
+      ),
+    ),
+  );
+  show(
+    "errors",
+    ...(errors.length ? errors.map(rejection) : [quiet("li", "None since the daemon started.")]),
+  );
 }
 
 function rejection({ time, topic, reason, suppressed }) {
   const others = suppressed ? `, after ${number(suppressed)} not shown` : "";
-  return html("li", {}, html("code", {}, topic), quiet("span", ` ${clock(time)}${others}`), html("p", {}, reason));
+  return html(
+    "li",
+    {},
+    html("code", {}, topic),
+    quiet("span", ` ${clock(time)}${others}`),
+    html("p", {}, reason),
+  );
 }
 
 function showStreams({ streams, more }) {
@@ -80,13 +107,29 @@ function showStreams({ streams, more }) {
     firstListed = keyOf(streams[0]);
     askStream();
   }
-  show("streams", ...streams.map((stream) =>
-    html("li", {}, html("a", { href: `#${keyOf(stream)}`, "aria-current": keyOf(stream) === chosen() },
-      html("b", { title: stream.name }, stream.name),
-      html("span", {}, swatch(stream.colour), stream.state ?? "–"),
-      quiet("span", stream.decoder),
-      stream.anomalous ? html("span", { class: "bad" }, "anomalous") : quiet("span", `${age(stream.active)} ago`)))));
-  show("list-note", more ? "There are more. Type to narrow the list." : streams.length ? "" : "No stream matches.");
+  show(
+    "streams",
+    ...streams.map((stream) =>
+      html(
+        "li",
+        {},
+        html(
+          "a",
+          { href: `#${keyOf(stream)}`, "aria-current": keyOf(stream) === chosen() },
+          html("b", { title: stream.name }, stream.name),
+          html("span", {}, swatch(stream.colour), stream.state ?? "–"),
+          quiet("span", stream.decoder),
+          stream.anomalous
+            ? html("span", { class: "bad" }, "anomalous")
+            : quiet("span", `${age(stream.active)} ago`),
+        ),
+      ),
+    ),
+  );
+  show(
+    "list-note",
+    more ? "There are more. Type to narrow the list." : streams.length ? "" : "No stream matches.",
+  );
 }
 
 function showStream(stream) {
@@ -108,13 +151,20 @@ function showHeading(stream) {
   const sure = stream.chart?.newest[stream.model.states.indexOf(stream.state)];
   const state = [stream.state ?? "no state yet", sure === undefined ? "" : percent(sure)].join(" ");
   show("title", stream.name, html("span", {}, swatch(stream.colour), state));
-  show("details", [
-    stream.decoder,
-    stream.since && `${stream.state} since ${clock(stream.since)}`,
-    stream.ended ? "episode ended" : `episode ${stream.episode}, ${number(stream.undecided)} undecided`,
-    stream.idle && "idle",
-    stream.anomalous && "does not fit its model",
-  ].filter(Boolean).join(" · "));
+  show(
+    "details",
+    [
+      stream.decoder,
+      stream.since && `${stream.state} since ${clock(stream.since)}`,
+      stream.ended
+        ? "episode ended"
+        : `episode ${stream.episode}, ${number(stream.undecided)} undecided`,
+      stream.idle && "idle",
+      stream.anomalous && "does not fit its model",
+    ]
+      .filter(Boolean)
+      .join(" · "),
+  );
 }
 
 function showReadout() {
@@ -123,23 +173,56 @@ function showReadout() {
 
 function showModel({ states, colours, matrix, rates }) {
   const meaning = rates ? "Moves per hour" : "The chance of each move in one step";
-  show("model-note", matrix ? `${meaning}, from the row's state to the column's.` : "It has too many states to draw.");
+  show(
+    "model-note",
+    matrix
+      ? `${meaning}, from the row's state to the column's.`
+      : "It has too many states to draw.",
+  );
   if (!matrix) return show("matrix");
   const most = Math.max(...matrix.flat()) || 1;
   function cell(value) {
-    const element = html("td", { title: value }, value ? number(rates ? 3600 * value : value, !rates && value > 0.99 ? 6 : 3) : "·");
+    const element = html(
+      "td",
+      { title: value },
+      value ? number(rates ? 3600 * value : value, !rates && value > 0.99 ? 6 : 3) : "·",
+    );
     element.style.setProperty("--heat", (value / most) ** 0.35); // so that rare moves still show
     return element;
   }
-  show("matrix",
-    html("thead", {}, html("tr", {}, html("th"), ...states.map((name) => html("th", { scope: "col" }, name)))),
-    html("tbody", {}, ...matrix.map((row, from) =>
-      html("tr", {}, html("th", { scope: "row" }, swatch(colours[from]), states[from]), ...row.map(cell)))));
+  show(
+    "matrix",
+    html(
+      "thead",
+      {},
+      html("tr", {}, html("th"), ...states.map((name) => html("th", { scope: "col" }, name))),
+    ),
+    html(
+      "tbody",
+      {},
+      ...matrix.map((row, from) =>
+        html(
+          "tr",
+          {},
+          html("th", { scope: "row" }, swatch(colours[from]), states[from]),
+          ...row.map(cell),
+        ),
+      ),
+    ),
+  );
 }
 
 poll(1, () => "overview", showOverview);
-const askStream = poll(1, () => chosen() && `stream?${chosen()}&last=${byId("last").value}`, showStream);
-const askStreams = poll(2, () => `streams?${new URLSearchParams({ search: byId("search").value.trim() })}`, showStreams);
+const askStream = poll(
+  1,
+  () => chosen() && `stream?${chosen()}&last=${byId("last").value}`,
+  showStream,
+);
+const askStreams = poll(
+  2,
+  () => `streams?${new URLSearchParams({ search: byId("search").value.trim() })}`,
+  showStreams,
+);
 
 byId("search").addEventListener("input", askStreams);
 byId("last").addEventListener("change", askStream);

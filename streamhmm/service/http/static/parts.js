@@ -38,7 +38,7 @@ export function swatch(colour) {
 
 export function number(value, digits = 4) {
   const size = Math.abs(value);
-  const notation = size >= 1e15 || (size > 0 && size < 1e-4) ? "scientific" : "standard";
+  const notation = size >= 1e15 || (size > 0 && size < 1e-6) ? "scientific" : "standard";
   const whole = notation === "standard" && size >= 10 ** digits;
   const precision = whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
   return value.toLocaleString(undefined, { notation, ...precision });
@@ -47,7 +47,11 @@ export function number(value, digits = 4) {
 export const percent = (probability) => `${Math.round(100 * probability)}%`;
 
 export function duration(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ];
   const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.max(0, Math.round(seconds / size))} ${unit}`;
 }
