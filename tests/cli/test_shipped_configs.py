@@ -53,7 +53,8 @@ def test_four_days_of_a_plug_that_reports_only_changes():
         running = np.array([estimate["state"] == "running" for estimate in estimates])
         right += list(running == ((ticks >= began) & (ticks <= ended)))
         assert [state["state"] for state in states] == ["idle", "running", "idle"]
-        # From the first reading that could have told.
+        # The filter from the last reading of the wash, and the state from the first quiet one.
+        delays.append(ticks[np.flatnonzero(running)[-1] + 1] - ended)
         delays.append(seconds_of(states)[-1] - seconds[seconds > ended][0])
         path_changes += changes(got[WASHER + "path"])
         state_changes += len(states) - 1
