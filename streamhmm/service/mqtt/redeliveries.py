@@ -90,10 +90,11 @@ class Redeliveries:
         if self._checksums[packet_id % _IDS] not in (checksum, _BLANK):
             return False
         # While it sends a large backlog, Mosquitto can fall more than half a lap behind our
-        # acknowledgements. An id that far back might as well be ahead, so the content decides.
+        # acknowledgements. An id that far back is instead ahead only if the broker has dropped
+        # messages. Where it has been doing so, the content decides.
         if behind >= self._reach:
             lap = self._ring()[self._slots(self._newest, min(self._span, _LONGEST_SPAN))]
-            if not 0 < np.count_nonzero(lap == checksum) <= _RARE:
+            if _SKIPPED in lap and not 0 < np.count_nonzero(lap == checksum) <= _RARE:
                 return False
         self._reach = max(behind, _HALF)
         return True

@@ -117,7 +117,16 @@ async def test_crashes_while_a_backlog_wraps_its_ids(config):
     assert redeliveries.dropped == 0
 
 
-def test_an_equal_reading_a_lap_later_is_new_even_after_a_gap():
+@pytest.mark.parametrize("behind", [32_767, 40_000, 65_534])
+def test_equal_readings_are_repeats_for_a_whole_lap(behind):
     redeliveries = Redeliveries()
     redeliveries.sift(counted(0, 70_000))
+    redeliveries.connected(session_present=True)
+    assert len(redeliveries.sift(counted(70_000 - behind, 70_100, duplicate=True))) == 100
+    assert redeliveries.dropped == 0
+
+
+def test_from_a_broker_that_drops_an_equal_reading_after_a_gap_is_new():
+    redeliveries = Redeliveries()
+    redeliveries.sift(counted(0, 69_000) + counted(69_010, 70_000))
     assert len(redeliveries.sift(counted(70_500, 70_600, duplicate=True))) == 100
