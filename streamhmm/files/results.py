@@ -1,15 +1,11 @@
 """Decoded rows as CSV that is safe to open in a spreadsheet."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from io import BytesIO
-from os import getpid
-from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
-from streamhmm.errors import InputError
 from streamhmm.files.decoding import Decoded
 
 
@@ -33,30 +29,6 @@ def write_decoded(chunks: Iterable[Decoded], states: Sequence[str], target: Bina
         impossible += int(steps.impossible.sum())
     target.flush()
     return impossible
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that takes the place of `path` only if all goes well."""
-    try:
-        if path.exists() and not path.is_file():
-            with path.open("wb") as device:
-                yield device
-            return
-        final = path.resolve()
-        draft = final.with_name(f".{final.name}.{getpid()}")
-        try:
-            with draft.open("xb") as target:
-                if final.exists():
-                    draft.chmod(final.stat().st_mode)
-                yield target
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def _inert(text: pl.Series) -> pl.Series:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from streamhmm.drafts import write_text
 from streamhmm.errors import InputError, suggestion
 from streamhmm.inference import sequence as whole
 from streamhmm.inference.bank import Bank
@@ -21,7 +22,7 @@ from streamhmm.model.file import Parts, read_parts, write_parts
 from streamhmm.model.from_hmmlearn import hmmlearn_table
 from streamhmm.model.inputs import Input, Symbol
 from streamhmm.model.motion import Motion
-from streamhmm.model.saving import model_text, write_text
+from streamhmm.model.saving import model_text
 from streamhmm.schema import located, read_toml
 
 # A list or an array; for several inputs, a mapping or a data frame of such columns.

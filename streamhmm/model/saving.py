@@ -1,15 +1,10 @@
 """TOML laid out for people: keyed by names, with a row on each line."""
 
-import os
 import re
-import secrets
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import tomli_w
-
-from streamhmm.errors import InputError
 
 _WIDTH = 100
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -30,28 +25,6 @@ def model_text(table: Mapping[str, Any], comment: str = "") -> str:
             for name, row in section.items():
                 lines += _entry(toml_key(name), row)
     return "\n".join(lines) + "\n"
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text, encoding="utf-8")
-            return
-        final = path.resolve()
-        draft = final.with_name(f".{final.name}.{secrets.token_hex(4)}")
-        try:
-            with draft.open("xb") as target:
-                if final.exists():
-                    draft.chmod(final.stat().st_mode)
-                target.write(text.encode())
-                target.flush()
-                os.fsync(target.fileno())
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def _parameters(emission: Mapping[str, Any]) -> Iterator[str]:

@@ -36,9 +36,10 @@ def command(
     Reads FILE (- for standard input) and writes CSV: each row's step, its state on the Viterbi
     path, its filtered state and its filtered probabilities.
     """
+    from streamhmm.drafts import replacing
     from streamhmm.files.decoding import decode_table
     from streamhmm.files.readings import open_for_model
-    from streamhmm.files.results import replacing, write_decoded
+    from streamhmm.files.results import write_decoded
     from streamhmm.model.model import Model
     from streamhmm.schema import located, parse_duration
 

@@ -68,11 +68,11 @@ def command(
     Without --pick, it lists what the recording holds and asks.
     """
     from streamhmm.config.service import Config
+    from streamhmm.drafts import write_text
     from streamhmm.files.first_config import draft_config, pick_inputs
     from streamhmm.files.recording import read_recording
     from streamhmm.files.survey import survey
     from streamhmm.learning.fitting import Options
-    from streamhmm.model.saving import write_text
     from streamhmm.schema import located
     from streamhmm.wire.topics import as_level
 

@@ -45,9 +45,9 @@ def command(
     if find_spec("matplotlib") is None:
         raise InputError("plot needs matplotlib; install streamhmm with its extra, [plot]")
 
+    from streamhmm.drafts import replacing
     from streamhmm.files.picture import save_picture
     from streamhmm.files.readings import open_for_model
-    from streamhmm.files.results import replacing
     from streamhmm.files.story import read_story
 
     model = load_model(model_file, interval)
