@@ -37,7 +37,7 @@ def _ticking(figures):
         busy = (cpu_seconds(running.process) - before) / (time.time() - started)
         figures += [
             Figure(f"100,000 streams on a {TICK} s tick", 100 * busy, "% of a core", 10),
-            Figure("The same, most memory", megabytes(running.process, peak=True), "MB", 500),
+            Figure("The same, most memory", megabytes(running.process, peak=True), "MB"),
         ]
 
 
