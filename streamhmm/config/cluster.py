@@ -45,4 +45,4 @@ class ClusterConfig(Section):
             json_schema_input_type=str | list[str],
         ),
     ] = Field([f"nats://127.0.0.1:{_DEFAULT_PORT}"], min_length=1, repr=False)
-    partitions: Annotated[int, Field(ge=1, le=1024)] = 16
+    partitions: Annotated[int, Field(ge=1, le=256)] = 16

@@ -15,7 +15,7 @@ from nats.js.errors import APIError
 from nats.protocol.parser import Parser
 
 FAILURES = (nats.errors.Error, TimeoutError, OSError)
-REQUEST_SECONDS = 3.0
+REQUEST_SECONDS = 5.0
 
 # Subject, reply subject, headers and payload.
 Delivery = tuple[bytes, bytes, bytes, bytes]

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 import nats.errors
@@ -20,6 +21,7 @@ from streamhmm.wire.messages import Incoming
 _PULL_MESSAGES, _PULL_BYTES = 4096, 1 << 23
 _LONGEST_PULL, _SHORTEST_PULL, _PULL_GRACE = 2.0, 0.005, 1.0
 _RUN_NANOSECONDS = 250_000_000
+_ROUNDING = 2000  # nanoseconds that a datetime may have lost
 _SUBJECT_BYTES = 4 << 20  # remembered
 _LONGEST_ECHO = 3000  # a server hangs up on a longer line than 4096
 _QOS_1 = b"Nmqtt-Pub:1"
@@ -28,6 +30,13 @@ _NOTHING_MORE = (b"NATS/1.0 404", b"NATS/1.0 408")
 
 def consumer_name(partition: int) -> str:
     return f"streamhmm-{partition}"
+
+
+class Position(NamedTuple):
+    """How far the log has been read."""
+
+    place: int = 0
+    newest: int = 0  # nanoseconds; no message up to that place has a later time
 
 
 @dataclass
@@ -44,19 +53,24 @@ class Intake:
     It numbers its deliveries. Where a number is skipped, we read that part of the log directly.
     """
 
-    def __init__(self, client: Client, partition: int, position: int) -> None:
-        self.position = position  # in the log, of the last message taken
+    def __init__(self, client: Client, partition: int, position: Position) -> None:
+        self._place, self._newest = position
         self._client, self._partition = client, partition
+        self._consumer = f"{subjects.LOG}.{consumer_name(partition)}"
         self._inbox = client.new_inbox()
         self._deliveries: list[Delivery] = []
         self._roused = asyncio.Event()
-        self._number = -1  # of the last delivery
+        self._number = self._accounted_for = -1  # of the last delivery
         self._receipt = b""
-        self._pull_ends = self._searched_at = -math.inf
+        self._pull_ends = self._asked_at = -math.inf
         self._awaited = 0
         self._is_all = False
         self._known: dict[bytes, tuple[str, bytes, bool]] = {}
         self._known_bytes = 0
+
+    @property
+    def position(self) -> Position:
+        return Position(self._place, self._newest)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -82,9 +96,8 @@ class Intake:
         arrivals = Arrivals(is_all=self._is_all)
         deliveries, self._deliveries, self._is_all = self._deliveries, [], False
         found = await self._in_order(deliveries)
-        if not deliveries and time.monotonic() > self._searched_at + _LONGEST_PULL / 2:
-            # The last deliveries may have gone astray, with none behind them to show it.
-            found = await self._search(math.inf)
+        if not deliveries and time.monotonic() > self._asked_at + _LONGEST_PULL / 2:
+            found = await self._strays()
             arrivals.is_all &= not found
         self._unpack(found, arrivals)
         return arrivals
@@ -104,7 +117,7 @@ class Intake:
             "expires": int(seconds * 1e9),
         }
         self._awaited, self._pull_ends = _PULL_MESSAGES, time.monotonic() + seconds + _PULL_GRACE
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{subjects.LOG}.{consumer_name(self._partition)}"
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}"
         await self._client.publish(subject, msgspec.json.encode(request), self._inbox)
 
     def _on_delivery(self, delivery: Delivery) -> None:
@@ -124,36 +137,51 @@ class Intake:
         """What is new, each with its time in nanoseconds."""
         found = []
         for delivery in deliveries:
-            _, place, number, stamp, _ = delivery[1].rsplit(b".", 4)
-            position, expected, self._number = int(place), self._number + 1, int(number)
-            if position > self.position:
-                if self._number != expected:
-                    found += await self._search(position)
-                self.position = position
-                found.append((int(stamp), delivery))
+            fields = delivery[1].rsplit(b".", 4)
+            place, stamp = int(fields[1]), int(fields[3])
+            expected, self._number = self._number + 1, int(fields[2])
+            if place <= self._place:
+                if stamp <= self._newest:
+                    continue
+                # The server has lost the end of its log, and is using those places again.
+            elif self._number != expected and not await self._search(place, found):
+                raise nats.errors.Error("the log lacks a message that it has delivered")
+            self._place = place
+            if stamp > self._newest:
+                self._newest = stamp
+            found.append((stamp, delivery))
         if deliveries:
             self._receipt = deliveries[-1][1]
         return found
 
-    async def _search(self, before: float) -> list[tuple[int, Delivery]]:
+    async def _strays(self) -> list[tuple[int, Delivery]]:
+        """The last deliveries may have gone astray, with none behind them to show it."""
         found: list[tuple[int, Delivery]] = []
-        wanted, self._searched_at = subjects.log_filter(self._partition), time.monotonic()
-        while before < math.inf or len(found) < _PULL_MESSAGES:
+        self._asked_at = time.monotonic()
+        sent = (await self._client.ask(f"CONSUMER.INFO.{self._consumer}"))["delivered"]
+        if not self._deliveries and sent["consumer_seq"] not in (self._number, self._accounted_for):
+            await self._search(sent["stream_seq"] + 1, found)
+            self._accounted_for = sent["consumer_seq"]
+        return found
+
+    async def _search(self, before: int, found: list[tuple[int, Delivery]]) -> bool:
+        """Add what comes before that place, and say whether the log goes as far."""
+        while self._place + 1 < before:
             try:
                 answer = await self._client.ask(
-                    f"STREAM.MSG.GET.{subjects.LOG}", seq=self.position + 1, next_by_subj=wanted
+                    f"STREAM.MSG.GET.{subjects.LOG}",
+                    seq=self._place + 1,
+                    next_by_subj=subjects.log_filter(self._partition),
                 )
             except NotFoundError:
-                if before < math.inf:
-                    raise nats.errors.Error("the log lacks a message that it delivered") from None
-                break
+                return False
             if (stored := answer["message"])["seq"] >= before:
                 break
-            self.position = stored["seq"]
             headers, payload = (b64decode(stored.get(key, "")) for key in ("hdrs", "data"))
-            stamp = int(datetime.fromisoformat(stored["time"]).timestamp() * 1e9)
+            stamp = int(datetime.fromisoformat(stored["time"]).timestamp() * 1e9) + _ROUNDING
+            self._place, self._newest = stored["seq"], max(self._newest, stamp)
             found.append((stamp, (stored["subject"].encode(), b"", headers, payload)))
-        return found
+        return True
 
     def _unpack(self, found: list[tuple[int, Delivery]], arrivals: Arrivals) -> None:
         run: list[Incoming] = []

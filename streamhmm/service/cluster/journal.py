@@ -8,8 +8,6 @@ import asyncio
 from base64 import b64decode
 from enum import IntFlag
 
-import nats.errors
-
 from streamhmm.errors import InputError
 from streamhmm.service.cluster.client import REQUEST_SECONDS, Client, checked
 
@@ -96,6 +94,4 @@ class Journal:
                 REQUEST_SECONDS,
                 headers={"Nats-Expected-Last-Sequence": str(self._last)},
             )
-            self._last += 1
-            if checked(answer.data)["seq"] != self._last:
-                raise nats.errors.Error("another worker has written to the journal")
+            self._last = checked(answer.data)["seq"]

@@ -3,6 +3,7 @@
 Leases only share out the work. Safety rests on the fences in `partition`.
 """
 
+import asyncio
 import secrets
 import socket
 import time
@@ -87,9 +88,15 @@ class Leases:
             if not table.workers.pop(self.name, None) or await _write(client, table, revision):
                 return
 
-    async def beats(self, client: Client, layout: Layout) -> dict[str, int]:
-        table, _ = await _read(client, layout)
-        return {name: member.beat for name, member in table.workers.items()}
+    async def is_anyone_left(self, client: Client, layout: Layout) -> bool:
+        """A name in the table may be a dead worker's, so wait for a sign of life."""
+        before = (await _read(client, layout))[0].workers
+        for _ in range(_MISSED_BEATS if before else 0):
+            await asyncio.sleep(BEAT_SECONDS / 2)
+            now = (await _read(client, layout))[0].workers
+            if any(member != before.get(name) for name, member in now.items()):
+                return True
+        return False
 
     def _drop_the_silent(self, table: Table) -> None:
         known, self._silences = self._silences, {}

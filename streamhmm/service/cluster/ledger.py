@@ -10,6 +10,7 @@ from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
 from streamhmm.engine.roster import Record
 from streamhmm.errors import InputError
+from streamhmm.service.cluster.intake import Position
 from streamhmm.service.cluster.journal import Journal
 from streamhmm.wire.messages import Incoming, Outgoing
 
@@ -27,14 +28,14 @@ class Call(msgspec.Struct, array_like=True):
 
 class _Entry(msgspec.Struct, array_like=True):
     calls: list[Call]
-    position: int
+    position: Position
     confirmed: int  # results, since the record before
 
 
 class _Snapshot(msgspec.Struct):
     engine: Head
     records: list[Record]
-    position: int
+    position: Position
     unconfirmed: list[Outgoing]
 
 
@@ -63,7 +64,7 @@ class Ledger:
     def __init__(self, journal: Journal, setup: Setup) -> None:
         self._journal, self._records = journal, _Records()
         self.engine = Engine(setup, self._records)
-        self.position = 0  # in the log, of the last reading that is covered
+        self.position = Position()
         self.unconfirmed: deque[Outgoing] = deque()  # QoS 1 results that the broker may not have
         self.entries = self._bytes = self._confirmed = 0
         self._replay_seconds = self._snapshot_seconds = 0.0
@@ -97,7 +98,7 @@ class Ledger:
         for _ in range(count):
             self.unconfirmed.popleft()
 
-    async def commit(self, calls: list[Call], position: int) -> list[Outgoing]:
+    async def commit(self, calls: list[Call], position: Position) -> list[Outgoing]:
         """Make the calls durable, then make them, and return what to publish."""
         entry, self._confirmed = _Entry(calls, position, self._confirmed), 0
         await self._journal.append(data := _encode(entry))

@@ -13,7 +13,7 @@ from streamhmm.service.cluster.client import FAILURES, Client
 from streamhmm.service.cluster.intake import Arrivals, Intake
 from streamhmm.service.cluster.journal import Journal
 from streamhmm.service.cluster.ledger import Call, Ledger
-from streamhmm.service.cluster.servers import listener
+from streamhmm.service.cluster.servers import listener, provide_partition
 from streamhmm.service.mqtt import Link, LinkError, connect
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming, Outgoing
@@ -77,6 +77,7 @@ class Partition:
         vitals, broker = self._vitals, self._vitals.config.broker
         own = listener(broker, f"-{self._number}")
         async with connect(own, persistent=True, timeout=_CONNECT_SECONDS) as link:
+            await provide_partition(self._client, self._number)
             ledger = Ledger(Journal(self._client, self._number), vitals.setup)
             await ledger.recover()
             await ledger.reconfigure(vitals.setup, vitals.config.service.idle_after)
@@ -128,7 +129,7 @@ class Partition:
             vitals.received += received
             self._notice_backlog(ledger)
             if arrivals.is_all and received < _ENOUGH_MESSAGES and waited < _GATHER_SECONDS:
-                await asyncio.sleep(_GATHER_SECONDS * min(1, received / 4))
+                await asyncio.sleep(_GATHER_SECONDS * min(1, (received - 1) / 8))
 
     def _calls(self, arrivals: Arrivals, before: float, due: float) -> list[Call]:
         """Readings are taken at the log's times, so a failover moves none to another tick."""

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import structlog
@@ -42,13 +42,18 @@ async def connect(url: str, broker: BrokerConfig) -> Client:
         if "permissions violation" in str(error):
             log.error("NATS refused a subject", server=address_of(url), cause=str(error))
 
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
     # The MQTT listener is the same server's, so its authority and our certificate apply.
-    is_tls = urlsplit(url).scheme == "tls"
+    is_tls = parts.scheme == "tls"
     tls = (tls_context(broker) or ssl.create_default_context()) if is_tls else None
     try:
         await client.connect(
-            url,
+            address_of(url),
             name="streamhmm",
+            user=user if password else None,
+            password=password or None,
+            token=user if user and not password else None,
             error_cb=note,
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -105,9 +110,14 @@ async def check_all_mappings(urls: list[str], broker: BrokerConfig, layout: Layo
     await asyncio.gather(*map(check, urls))
 
 
+def _replicas(client: Client) -> int:
+    """Not by how many servers are up, or an early start would leave a single copy for good."""
+    return _REPLICAS if client.is_clustered else 1
+
+
 async def provide(client: Client, partitions: int) -> None:
     """Make whatever is missing. The servers must have had an MQTT client, which makes the log."""
-    replicas = _REPLICAS if client.is_clustered else 1
+    replicas = _replicas(client)
     for name in _MQTT_STREAMS:
         try:
             config = (await client.ask(f"STREAM.INFO.{name}"))["config"]
@@ -121,17 +131,15 @@ async def provide(client: Client, partitions: int) -> None:
             await client.ask(f"STREAM.UPDATE.{name}", **config | {"num_replicas": replicas})
             log.info("gave an MQTT stream more replicas", stream=name, replicas=replicas)
 
-    await _provide_stream(
-        client, f"KV_{BUCKET}", f"$KV.{BUCKET}.>", replicas, max_msgs_per_subject=1
-    )
+    await _provide_stream(client, f"KV_{BUCKET}", f"$KV.{BUCKET}.>", max_msgs_per_subject=1)
     for first in range(0, partitions, 16):
         numbers = range(first, min(first + 16, partitions))
-        await asyncio.gather(*(_provide_partition(client, each, replicas) for each in numbers))
+        await asyncio.gather(*(provide_partition(client, each) for each in numbers))
 
 
-async def _provide_partition(client: Client, partition: int, replicas: int) -> None:
+async def provide_partition(client: Client, partition: int) -> None:
     names = journal.stream_name(partition), journal.stream_subject(partition)
-    await _provide_stream(client, *names, replicas)
+    await _provide_stream(client, *names)
     name = consumer_name(partition)
     config = {
         "durable_name": name,
@@ -150,11 +158,9 @@ async def _provide_partition(client: Client, partition: int, replicas: int) -> N
         )
 
 
-async def _provide_stream(
-    client: Client, name: str, subject: str, replicas: int, **more: Any
-) -> None:
+async def _provide_stream(client: Client, name: str, subject: str, **more: Any) -> None:
     try:
         await client.ask(f"STREAM.INFO.{name}")
     except NotFoundError:
-        config = {"name": name, "subjects": [subject], "storage": "file", "num_replicas": replicas}
-        await client.ask(f"STREAM.CREATE.{name}", **config, **more)
+        config = {"name": name, "subjects": [subject], "storage": "file"}
+        await client.ask(f"STREAM.CREATE.{name}", **config, num_replicas=_replicas(client), **more)

@@ -38,6 +38,11 @@ def topic_of(subject: str) -> str:
     return "/".join("" if token == "/" else token for token in subject.split("."))
 
 
+def when_stored(topic: str) -> str:
+    """The subject on which a QoS 1 message goes to the log."""
+    return f"{_STORED}.{subject_of(topic)}"
+
+
 def in_log(partition: str, subject: str) -> str:
     return f"{_STORED}.{partition}.streamhmm.{partition}.streamhmm.{subject}"
 

@@ -12,13 +12,15 @@ from streamhmm.config.cluster import address_of
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.service.cluster import servers
-from streamhmm.service.cluster.client import FAILURES, Client
+from streamhmm.service.cluster.client import FAILURES, Client, Delivery
 from streamhmm.service.cluster.layout import Layout
 from streamhmm.service.cluster.leases import BEAT_SECONDS, Leases
 from streamhmm.service.cluster.partition import Partition
-from streamhmm.service.mqtt import Link, LinkError, connect
+from streamhmm.service.cluster.status import Status
+from streamhmm.service.cluster.subjects import subject_of, topic_of
+from streamhmm.service.mqtt import LinkError, connect
 from streamhmm.service.vitals import Vitals
-from streamhmm.wire.messages import Outgoing
+from streamhmm.wire.messages import Incoming
 
 log = structlog.get_logger()
 
@@ -34,17 +36,17 @@ class Worker:
         self._leases = Leases()
         self._partitions: dict[int, tuple[Partition, asyncio.Task[None]]] = {}
         self._reloaded: Loaded | None = None
-        self._link: Link | None = None
+        self._status: Status | None = None
         self._patience: asyncio.Timeout | None = None
         self._is_stopping = False
 
     def stop(self) -> None:
         if self._patience is not None and not self._is_stopping:
-            grace = _GOODBYE_SECONDS if self._link else 0
+            grace = _GOODBYE_SECONDS if self._status else 0
             self._patience.reschedule(asyncio.get_running_loop().time() + grace)
         self._is_stopping = True
-        if self._link is not None:
-            self._link.wake()
+        if self._status is not None:
+            self._status.wake()
 
     def reload(self, loaded: Loaded) -> None:
         self._reloaded = loaded
@@ -73,7 +75,8 @@ class Worker:
                 if is_mistake and not vitals.connections:
                     raise InputError(problem) from None
             vitals.broker_problem = problem
-            if reported != (reported := (problem, vitals.connections)):
+            if reported != (problem, vitals.connections):
+                reported = problem, vitals.connections
                 (log.error if is_mistake else log.warning)(
                     "no connection to the cluster", cause=problem
                 )
@@ -81,30 +84,21 @@ class Worker:
 
     async def _session(self, url: str) -> None:
         """One connection of each kind, until we stop or a reload changes how to connect."""
-        vitals, broker = self._vitals, self._vitals.config.broker
-        heard, listener, offline = self._heard(), servers.listener(broker), self._status(b"offline")
+        vitals, broker, settings = self._vitals, self._vitals.config.broker, self._settings()
         async with AsyncExitStack() as stack:
             client = await servers.connect(url, broker)
             stack.push_async_callback(client.close)
-            await servers.check_mappings(client, url, self._layout)
-            if not vitals.connections:
-                await servers.check_all_mappings(self._urls, broker, self._layout)
-            # With no will yet, so that a start that fails says nothing about the others.
-            async with connect(listener):
-                await servers.provide(client, self._layout.partitions)
-            await self._leases.check(client, self._layout)
+            await self._prepare(client, url)
+            status = await stack.enter_async_context(Status.kept(client, broker, vitals.setup))
+            if discovery := vitals.setup.discovery:
+                await client.tap(subject_of(discovery.birth), self._on_birth)
 
-            link = await stack.enter_async_context(connect(listener, will=offline))
-            await link.subscribe(heard)
             stack.push_async_callback(self._abandon_partitions)
-            self._link, self._has_spoken, self._online = link, False, self._status(b"online")
-            stack.callback(setattr, self, "_link", None)
-            while not self._is_stopping and (broker, heard) == (
-                vitals.config.broker,
-                self._heard(),
-            ):
-                await self._beat(client, url, link)
-                await self._listen(link)
+            stack.callback(setattr, self, "_status", None)
+            self._status = status
+            while not self._is_stopping and settings == self._settings():
+                await self._beat(client, url, status)
+                await status.wait(BEAT_SECONDS)
                 await self._take_reload(client)
 
             vitals.broker_problem = "disconnecting"
@@ -112,18 +106,28 @@ class Worker:
                 partition.stop()
             await asyncio.gather(*(task for _, task in self._partitions.values()))
             await self._leases.leave(client, self._layout)
-            if offline != self._status(b"offline") or not await self._is_anyone_left(client):
-                link.publish([offline])
-                await link.flush()
+            if not await self._leases.is_anyone_left(client, self._layout):
+                await status.say_offline()
 
-    def _status(self, word: bytes) -> Outgoing:
-        return Outgoing(self._vitals.setup.topics.status, word, qos=1, retain=True)
+    def _settings(self) -> object:
+        return self._vitals.config.broker, self._vitals.setup.topics, self._vitals.setup.discovery
 
-    def _heard(self) -> list[str]:
-        setup = self._vitals.setup
-        return [setup.topics.status, *([setup.discovery.birth] if setup.discovery else [])]
+    async def _prepare(self, client: Client, url: str) -> None:
+        broker = self._vitals.config.broker
+        await servers.check_mappings(client, url, self._layout)
+        if not self._vitals.connections:
+            await servers.check_all_mappings(self._urls, broker, self._layout)
+        # With no will yet, so that a start that fails says nothing about the others.
+        async with connect(servers.listener(broker)):
+            await servers.provide(client, self._layout.partitions)
+        await self._leases.check(client, self._layout)
 
-    async def _beat(self, client: Client, url: str, link: Link) -> None:
+    def _on_birth(self, delivery: Delivery) -> None:
+        subject, _, _, payload = delivery
+        for partition, _task in self._partitions.values():
+            partition.broadcast(Incoming(topic_of(subject.decode()), payload))
+
+    async def _beat(self, client: Client, url: str, status: Status) -> None:
         vitals = self._vitals
         for number, (_, task) in list(self._partitions.items()):
             if task.done():
@@ -140,11 +144,10 @@ class Worker:
         self._follow(client, share)
 
         partitions = [partition for partition, _ in self._partitions.values()]
-        if not self._has_spoken:
+        if not status.is_online:
             if not all(partition.is_serving or partition.is_stopping for partition in partitions):
                 return
-            link.publish([self._online])
-            self._has_spoken = True
+            status.say_online()
             vitals.connections += 1
             log.info("ready", worker=self._leases.name, server=address_of(url), partitions=share)
         vitals.broker_problem = next(filter(None, (each.problem for each in partitions)), None)
@@ -160,31 +163,6 @@ class Worker:
             if number not in self._partitions:
                 partition = Partition(number, client, self._vitals, lambda: self._leases.is_fresh)
                 self._partitions[number] = partition, asyncio.create_task(partition.run())
-
-    async def _listen(self, link: Link) -> None:
-        """Until the next beat. Every worker's will says offline, and those left correct it."""
-        loop = asyncio.get_running_loop()
-        until = loop.time() + BEAT_SECONDS
-        while not self._is_stopping and loop.time() < until:
-            messages = await link.receive(until - loop.time())
-            link.acknowledge([message for message in messages if message.packet_id])
-            for message in messages:
-                if message.retain:
-                    continue
-                if message.topic != self._online.topic:
-                    for partition, _ in self._partitions.values():
-                        partition.broadcast(message)
-                elif message.payload == b"offline" and self._has_spoken:
-                    link.publish([self._online])
-
-    async def _is_anyone_left(self, client: Client) -> bool:
-        """A name in the table may be a dead worker's, so wait for a sign of life."""
-        before = await self._leases.beats(client, self._layout)
-        for _ in range(8 if before else 0):
-            await asyncio.sleep(BEAT_SECONDS / 2)
-            if (await self._leases.beats(client, self._layout)).items() - before.items():
-                return True
-        return False
 
     async def _abandon_partitions(self) -> None:
         tasks, self._partitions = [task for _, task in self._partitions.values()], {}

@@ -1,9 +1,12 @@
 """Workers as processes, against one real NATS server."""
 
 import json
+import time
+
+import pytest
 
 from tests.support.daemons import eventually
-from tests.support.engines import joined_path, payloads
+from tests.support.engines import M, config_text, joined_path, payloads
 from tests.support.nats import Cluster
 
 ABB = [0.727273, 0.410526, 0.213610]
@@ -48,3 +51,146 @@ def test_subscribers_see_what_a_single_daemon_gives_and_the_raw_readings(tmp_pat
             "warning",
         }
         eventually(lambda: cluster.servers[0].streams()["$MQTT_msgs"]["state"]["messages"] == 0)
+
+
+def test_status_is_online_until_the_last_worker_has_gone(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        cluster.start()
+        workers = [cluster.worker(wait=False) for _ in range(3)]
+        eventually(lambda: sorted(each.partitions() for each in workers) == [1, 1, 2])
+        eventually(lambda: all(each.events("ready") for each in workers))
+        watcher = cluster.client("streamhmm/status")
+
+        def heard():
+            return [message.payload for message in watcher.messages]
+
+        assert workers[0].stop() == 0
+        eventually(lambda: [each.partitions() for each in workers[1:]] == [2, 2])
+        assert set(heard()) == {b"online"}
+        workers[1].kill()
+        eventually(lambda: heard()[-2:] == [b"offline", b"online"])
+        assert status(cluster) == b"online"
+        workers[2].kill()
+        eventually(lambda: heard()[-1] == b"offline")
+        assert status(cluster) == b"offline"
+
+
+def test_readings_wait_for_a_worker_and_keep_the_ticks_in_which_they_came(tmp_path):
+    parts = {"decoder": 'tick = "1s"', "input": 'hold = "0s"'}
+    with Cluster(tmp_path, partitions=1, **parts) as cluster:
+        assert cluster.start().worker().stop() == 0
+        client = cluster.client("streamhmm/#")
+        client.publish("s/1", "a", qos=0)
+        time.sleep(2.5)
+        client.publish("s/1", "b")
+        worker = cluster.worker()
+        surprises = [each["surprise"] for each in wait_for(client, "estimate", 5)]
+        with_evidence = [step for step, surprise in enumerate(surprises) if surprise > 1e-9]
+        assert len(with_evidence) == 2 and with_evidence[0] == 0 and with_evidence[1] >= 2
+
+        # Ticks that only the clock made are replayed too.
+        worker.kill()
+        before = len(payloads(client.messages, "estimate"))
+        cluster.worker()
+        steps = [each["step"] for each in wait_for(client, "estimate", before + 3)]
+        assert steps == sorted(set(steps))
+        client.publish("streamhmm/d/1/command", "end")
+        client.wait_for(lambda got: any(b'"ended"' in each.payload for each in got))
+        assert len(joined_path(payloads(client.messages, "path"))[1]) > steps[-1]
+
+
+def test_a_changed_model_carries_beliefs_over_and_changed_topics_wait_for_the_servers(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        worker, client = cluster.start().worker(), cluster.client("streamhmm/#")
+        client.publish("s/1", "a")
+        beliefs(client, 1)
+        blind = M.replace("[[0.8, 0.2], [0.3, 0.7]]", "[[0.5, 0.5], [0.5, 0.5]]")
+        worker.write(cluster.config, blind)
+        assert worker.reload()["event"] == "reloaded"
+        client.publish("s/1", "b")
+        assert beliefs(client, 2)[1] == pytest.approx(0.2 + 0.7 * ABB[0], abs=1e-6)
+
+        cluster.decoders = cluster.decoders.replace("s/{stream}", "t/{stream}")
+        worker.write(cluster.config, blind)
+        assert "mappings for other topics" in worker.reload()["cause"]
+        cluster.configure()
+        cluster.servers[0].reload()
+        assert worker.reload()["event"] == "reloaded"
+        client.publish("t/1", "b")
+        beliefs(client, 3)
+
+        worker.stop()
+        cluster.model = M.replace('"s0", "s1"', '"low", "high"')
+        cluster.worker()
+        assert joined_path(wait_for(client, "path", 1))[1] == ["s0"] * 3
+
+
+def test_what_topics_cannot_split_is_served_whole(tmp_path):
+    config = config_text(service="http = false", topic="bus", input='stream_field="id"\nfield="v"')
+    with Cluster(tmp_path, config=config) as cluster:
+        cluster.start().worker()
+        client = cluster.client("streamhmm/#")
+        for value in "abb":
+            client.publish("bus", json.dumps({"id": "room 1.2", "v": value}))
+        assert beliefs(client, 3, stream="room%201%2E2") == ABB
+        client.publish("streamhmm/d/room%201%2E2/command", "end")
+        assert joined_path(wait_for(client, "path", 1, stream="room%201%2E2")) == {1: ["s1"] * 3}
+
+
+def test_home_assistant_is_told_again_when_it_starts(tmp_path):
+    config = config_text(service="http = false\nhome_assistant = true")
+    with Cluster(tmp_path, config=config) as cluster:
+        cluster.start().worker()
+        client = cluster.client("homeassistant/sensor/#")
+        for stream in range(4):
+            client.publish(f"s/{stream}", "a")
+        client.wait_for(lambda got: len(got) == 8)
+        client.publish("homeassistant/status", "online")
+        client.wait_for(lambda got: len(got) == 16)
+
+
+def test_a_server_that_restarts_loses_nothing(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        worker, client = cluster.start().worker(), cluster.client("streamhmm/#")
+        client.publish("s/1", "a")
+        beliefs(client, 1)
+        cluster.servers[0].kill()
+        cluster.servers[0].start()
+        client = cluster.client("streamhmm/#")
+        for payload in "bb":
+            client.publish("s/1", payload)
+        worker.wait_for("ready", 2)
+        assert beliefs(client, 2) == ABB[1:]
+
+
+def refusal(worker):
+    assert worker.process.wait(60) == 2
+    return worker.log
+
+
+def test_wrong_mappings_are_named(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        cluster.start(lines="")
+        assert "has no mappings" in refusal(cluster.worker(wait=False))
+        cluster.configure()
+        cluster.servers[0].reload()
+        cluster.worker().stop()
+        cluster.partitions = 5
+        assert "mappings for 4 partitions, not 5" in refusal(cluster.worker(wait=False))
+        cluster.configure()
+        cluster.servers[0].reload()
+        assert "the stored streams are in 4" in refusal(cluster.worker(wait=False))
+
+
+def test_a_login_works_and_is_never_logged(tmp_path):
+    with Cluster(tmp_path, login="me:hunter%2F2@") as cluster:
+        login = '\nauthorization { user: me, password: "hunter/2" }'
+        worker = cluster.start(cluster.mappings() + login).worker()
+        client = cluster.client("streamhmm/#", username="me", password="hunter/2")
+        client.publish("s/1", "a")
+        assert beliefs(client, 1) == ABB[:1]
+        worker.stop()
+        assert "hunter" not in worker.log
+        worker.write(cluster.config.replace("hunter", "hunter3"))
+        assert "refused the login" in refusal(worker.start(wait=False))
+        assert "hunter" not in worker.log
