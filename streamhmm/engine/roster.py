@@ -49,6 +49,9 @@ class Roster:
     def __len__(self) -> int:
         return len(self.live) + len(self.archived)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.live or name in self.archived
+
     def resume(self) -> None:
         """Learn what the archive has, and load only what is awake."""
         for name, status in list(self._archive.index(self._decoder)) if self._archive else ():
@@ -58,10 +61,16 @@ class Roster:
             elif status == Status.ENDED:
                 self._note_ended(name)
 
+    def peek(self, name: str) -> Stream:
+        """A stream to look at. An idle one is a copy from the archive, and stays out of memory."""
+        if name in self.live:
+            return self.live[name]
+        assert self._archive is not None
+        return _decode(self._archive.load(self._decoder, name))
+
     def find(self, name: str) -> Stream | None:
         if name in self.archived:
-            assert self._archive is not None
-            stream = _decode(self._archive.load(self._decoder, name))
+            stream = self.peek(name)
             assert stream.trellis is not None
             stream.slot, stream.alarm = self._bank.restore(stream.trellis), math.inf
             stream.trellis = None

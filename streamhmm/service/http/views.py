@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamhmm.config.setup import DecoderSetup
@@ -67,13 +66,13 @@ class Views:
             found[:_MOST_LISTED], key=lambda each: _natural(each[0].setup.name, each[1])
         )
         return {
-            "streams": [_summary(track, _peek(track, name)) for track, name in listed],
+            "streams": [_summary(track, track.roster.peek(name)) for track, name in listed],
             "more": len(found) > _MOST_LISTED,
         }
 
     def _matching(self, search: str) -> Iterator[tuple[Track, str]]:
         tracks = [track for engine in self._vitals.engines for track in engine.tracks.values()]
-        yield from ((track, search) for track in tracks if _has(track, search))
+        yield from ((track, search) for track in tracks if search in track.roster)
         wanted = search.casefold()
         for track in tracks:
             takes_all = wanted in track.setup.name.casefold()
@@ -83,9 +82,9 @@ class Views:
 
     def stream(self, decoder: str, name: str, last: int) -> View | None:
         tracks = (engine.tracks.get(decoder) for engine in self._vitals.engines)
-        if (track := next((t for t in tracks if t and _has(t, name)), None)) is None:
+        if (track := next((t for t in tracks if t and name in t.roster), None)) is None:
             return None
-        stream = _peek(track, name)
+        stream = track.roster.peek(name)
         steps, finals = self._history.past(track.setup).of(name)
         steps, guess = steps[-last:], _provisional(track, stream)
         return _summary(track, stream) | {
@@ -96,19 +95,6 @@ class Views:
             if len(steps)
             else None,
         }
-
-
-def _has(track: Track, name: str) -> bool:
-    return name in track.roster.live or name in track.roster.archived
-
-
-def _peek(track: Track, name: str) -> Stream:
-    """A stream to look at. An idle one is a copy from the store, and stays out of the engine."""
-    if (stream := track.roster.live.get(name)) is not None:
-        return stream
-    archive = track.roster._archive
-    assert archive is not None
-    return msgspec.msgpack.decode(archive.load(track.setup.name, name), type=Stream)
 
 
 def _provisional(track: Track, stream: Stream) -> Piece:
