@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from streamhmm.cli.interval_option import interval_option, load_model
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
@@ -22,11 +23,7 @@ from streamhmm.files.options import TableOptions
     default="-",
     help="Write to this file. Default: standard output.",
 )
-@click.option(
-    "--interval",
-    metavar="DURATION",
-    help="The time between rows, such as 10s, for a continuous-time model.",
-)
+@interval_option
 @table_options
 def command(
     model_file: Path, file: Path, output: Path, interval: str | None, options: TableOptions
@@ -40,15 +37,8 @@ def command(
     from streamhmm.files.decoding import decode_table
     from streamhmm.files.readings import open_for_model
     from streamhmm.files.results import write_decoded
-    from streamhmm.model.model import Model
-    from streamhmm.schema import located, parse_duration
 
-    model = Model.load(model_file)
-    if interval is not None:
-        with located("--interval"):
-            if not model.continuous:
-                raise InputError(f"{model_file} takes one step for each row, whatever the time")
-            model = model.at_interval(parse_duration(interval))
+    model = load_model(model_file, interval)
     prints = str(output) == "-"
     if not prints and output.resolve() in (file.resolve(), model_file.resolve()):
         raise InputError(f"{output}: is also an input; choose another name for the result")
