@@ -10,6 +10,7 @@ from streamhmm.learning.calibration import simulated_values
 from streamhmm.learning.columns import MAX_MAGNITUDE, columns_of
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Posterior, Statistics, Trainer, infer, prior_of
+from streamhmm.learning.finishing import shortened
 from streamhmm.learning.scoring import run_filter
 from streamhmm.model.model import Model
 
@@ -97,7 +98,7 @@ class OnlineLearner:
         data = self._dataset(work)
         cut = round(len(data) * (1 - _HELD_OUT))
         earlier, later = data.select(np.arange(cut)), data.select(np.arange(cut, len(data)))
-        candidate = learner.update(earlier)
+        candidate = shortened(learner.update(earlier), earlier)
         learner.update(later)
 
         new, old = run_filter(candidate, later), run_filter(self.running, later)

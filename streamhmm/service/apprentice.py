@@ -12,8 +12,9 @@ from streamhmm.engine.batch import Rows
 from streamhmm.engine.outlet import Observer
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import Steps
-from streamhmm.learning.online import OnlineLearner
+from streamhmm.learning.online import Candidate, OnlineLearner
 from streamhmm.service.vitals import Vitals
+from streamhmm.wire.times import format_time
 
 log = structlog.get_logger()
 
@@ -39,7 +40,7 @@ class Apprentice(Observer):
         if study is None or (study.setup is not decoder and study.setup.table != decoder.table):
             study = _Study(decoder, OnlineLearner(decoder.model), time.monotonic())
             self._studies[decoder.name] = study
-        stop = 0
+        study.setup, stop = decoder, 0
         for stream, count in zip(rows.streams, rows.counts, strict=True):
             run, stop = slice(stop, stop + count), stop + count
             study.learner.add(
@@ -47,6 +48,7 @@ class Apprentice(Observer):
             )
 
     async def run(self) -> None:
+        self._vitals.observers.append(self)
         while True:
             await asyncio.sleep(1)
             for name, study in list(self._studies.items()):
@@ -62,7 +64,7 @@ class Apprentice(Observer):
             candidate = await asyncio.to_thread(study.learner.learn, study.learner.take())
             if candidate is None:
                 return
-            await asyncio.to_thread(candidate.model.save, path)
+            await asyncio.to_thread(_write, candidate, path)
         except (InputError, OSError) as error:
             log.error("no candidate model was written", decoder=study.setup.name, cause=str(error))
             return
@@ -74,3 +76,15 @@ class Apprentice(Observer):
             running_log_likelihood=candidate.running_log_likelihood,
             steps=candidate.steps,
         )
+
+
+def _write(candidate: Candidate, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    candidate.model.save(
+        path,
+        f"A candidate, learned from live streams up to {format_time(time.time())}\n"
+        f"Mean log-likelihood of {candidate.steps:,} recent steps that neither model has seen:\n"
+        f"log_likelihood = {candidate.log_likelihood:.4f}\n"
+        f"running_log_likelihood = {candidate.running_log_likelihood:.4f}\n"
+        "Higher is better. To use it, copy it over the running model and reload.",
+    )

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import structlog
 
+from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded, load
@@ -46,7 +47,9 @@ async def serve(path: Path) -> None:
     with located(path):
         loop = _worker(vitals) if config.cluster else Daemon(vitals)
 
-    hung_up, events = asyncio.Event(), asyncio.get_running_loop()
+    hung_up, learning, events = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    if _learns(config):
+        learning.set()
     events.add_signal_handler(signal.SIGHUP, hung_up.set)
     on_first_compile(
         lambda: log.info("compiling kernels for this model size, which is done only once")
@@ -66,7 +69,8 @@ async def serve(path: Path) -> None:
             await stack.enter_async_context(embedded_broker(config.broker))
         for job in (
             systemd.report(vitals),
-            _reload(path, vitals, loop, hung_up),
+            _reload(path, vitals, loop, hung_up, learning),
+            _learn(vitals, learning),
             _notice_silence(vitals),
         ):
             stack.callback(_in_background(job).cancel)
@@ -102,7 +106,21 @@ def warm_up(setup: Setup) -> None:
         stream.update_many({name: [None] * 2 for name in decoder.model.inputs}, np.arange(2))
 
 
-async def _reload(path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event) -> None:
+def _learns(config: Config) -> bool:
+    return any(decoder.learn for decoder in config.decoders.values())
+
+
+async def _learn(vitals: Vitals, learning: asyncio.Event) -> None:
+    """Nothing is imported or observed until a decoder asks for it."""
+    await learning.wait()
+    from streamhmm.service.apprentice import Apprentice
+
+    await Apprentice(vitals).run()
+
+
+async def _reload(
+    path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event, learning: asyncio.Event
+) -> None:
     while await hung_up.wait():
         hung_up.clear()
         try:
@@ -134,6 +152,8 @@ async def _reload(path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event
             )
         vitals.reload_problem = None
         logs.configure(new.service.log_level)
+        if _learns(new):
+            learning.set()
         loop.reload(Loaded(new, loaded.setup))
 
 
