@@ -11,7 +11,7 @@ from benchmarks.load import make_packets, run_load
 from tests.support.daemons import Daemon, eventually
 from tests.support.nats import Cluster
 
-PARTITIONS = 16
+PARTITIONS, RATE = 16, 3000
 
 
 @contextmanager
@@ -23,28 +23,28 @@ def _cluster():
         yield cluster
 
 
-def _costs(port, programs, packets):
+def _costs(port, programs, packets, **load):
     """Microseconds for a message: of these programs' processor time, and by the clock."""
     run_load(port, packets[:2000])
     before = sum(cpu_seconds(each.process) for each in programs)
-    rate = run_load(port, packets, window=20_000).messages_per_second
+    rate = run_load(port, packets, **load).messages_per_second
     busy = sum(cpu_seconds(each.process) for each in programs) - before
     return 1e6 * busy / len(packets), 1e6 / rate
 
 
-def _workers(count, packets):
+def _workers(count, packets, **load):
     with _cluster() as cluster:
         cluster.start()
         workers = [cluster.worker(wait=False) for _ in range(count)]
         eventually(lambda: all(each.partitions() == PARTITIONS // count for each in workers))
-        return _costs(cluster.servers[0].mqtt_port, workers, packets)
+        return _costs(cluster.servers[0].mqtt_port, workers, packets, window=8000, **load)
 
 
-def _daemon_on_nats(packets):
+def _daemon_on_nats(packets, **load):
     with _cluster() as cluster:
         (server,) = cluster.start(lines="").servers
         with Daemon(cluster.folder / "daemon", server.mqtt_url, cluster.decoders, MODEL) as running:
-            return _costs(server.mqtt_port, [running], packets)
+            return _costs(server.mqtt_port, [running], packets, **load)
 
 
 def _daemon_on_mosquitto(packets):
@@ -66,10 +66,20 @@ def _failover():
 def run():
     packets = make_packets(60_000)
     (one, pace), (four, _) = _workers(1, packets), _workers(4, packets)
-    work = "Worker, processor time for a message"
+    paced, work = packets[: 5 * RATE], "Worker, processor time for a message"
     return [
-        Row(work, one, _daemon_on_nats(packets)[0], "daemon on the same server", "µs", 1),
-        Row(work, one, _daemon_on_mosquitto(packets)[0], "daemon on Mosquitto", "µs"),
+        Row(
+            f"{work}, at {RATE:,} a second",
+            _workers(1, paced, rate=RATE)[0],
+            _daemon_on_nats(paced, rate=RATE)[0],
+            "daemon on the same server",
+            "µs",
+            1,
+        ),
+        Row(f"{work}, flat out", one, _daemon_on_nats(packets)[0], "the same", "µs", 1),
+        Row(
+            f"{work}, flat out", one, _daemon_on_mosquitto(packets)[0], "daemon on Mosquitto", "µs"
+        ),
         Row("Four workers, processor time for a message", four, one, "one worker", "µs", 1),
         Figure("Cluster of one server and one worker, a message at QoS 1", pace, "µs"),
         Figure("Cluster, a killed worker's streams resume", _failover(), "s", 15),

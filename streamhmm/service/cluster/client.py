@@ -5,6 +5,7 @@ only file that touches its private parts.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -20,15 +21,17 @@ REQUEST_SECONDS = 5.0
 # Subject, reply subject, headers and payload.
 Delivery = tuple[bytes, bytes, bytes, bytes]
 
+Tap = Callable[[list[Delivery]], None]
+
 _MESSAGE = re.compile(rb"MSG ([^ ]+) (\d+) (?:([^ ]+) )?()(\d+)\r\n").match
-_WITH_HEADERS = re.compile(rb"HMSG ([^ ]+) (\d+) (?:([^ \r]*) )??(\d+) (\d+)\r\n").match
+_WITH_HEADERS = re.compile(rb"HMSG ([^ ]+) (\d+) (?:([^ \r]*) )?(\d+) (\d+)\r\n").match
 
 
 class _Splitter(Parser):
     """Hands over the messages of tapped subscriptions, and leaves all else to nats-py."""
 
     def __init__(self, client: "Client") -> None:
-        self.taps: dict[bytes, Callable[[Delivery], None]] = {}
+        self.taps: dict[bytes, Tap] = {}
         super().__init__(client)
 
     def reset(self) -> None:
@@ -36,16 +39,19 @@ class _Splitter(Parser):
         self._rest = b""
 
     async def parse(self, data: bytes = b"") -> None:
-        data, start, taps = self._rest + data, 0, self.taps
+        data, start = self._rest + data, 0
+        available = len(data) - 2
+        tapped: dict[bytes, list[Delivery]] = defaultdict(list)
         while True:
             if found := _WITH_HEADERS(data, start) or _MESSAGE(data, start):
                 subject, subscription, reply, header_size, size = found.groups(b"")
                 body = found.end()
-                if (end := body + int(size)) + 2 > len(data):
+                if (end := body + int(size)) > available:
                     break
-                if tap := taps.get(subscription):
+                if subscription in self.taps:
                     middle = body + int(header_size or 0)
-                    tap((subject, reply, data[body:middle], data[middle:end]))
+                    delivery = subject, reply, data[body:middle], data[middle:end]
+                    tapped[subscription].append(delivery)
                     start = end + 2
                     continue
             elif (end := data.find(b"\r\n", start)) < 0:
@@ -53,6 +59,9 @@ class _Splitter(Parser):
             await super().parse(data[start : end + 2])
             start = end + 2
         self._rest = data[start:]
+        for subscription, deliveries in tapped.items():
+            if tap := self.taps.get(subscription):
+                tap(deliveries)
 
 
 class Client(nats.aio.client.Client):
@@ -69,7 +78,7 @@ class Client(nats.aio.client.Client):
         """nats-py lets the server decide, even for a tls:// url."""
         return bool(self._server_info.get("tls_required"))
 
-    async def tap(self, subject: str, take: Callable[[Delivery], None]) -> Callable[[], Any]:
+    async def tap(self, subject: str, take: Tap) -> Callable[[], Any]:
         """Subscribe, and return a coroutine function that undoes it."""
         subscription = await self.subscribe(subject)
         key = b"%d" % subscription._id
@@ -83,9 +92,16 @@ class Client(nats.aio.client.Client):
 
     async def publish_all(self, messages: list[tuple[bytes, bytes]]) -> None:
         """Subjects and payloads, at most once."""
-        if messages and self.is_connected:
-            lines = [b"PUB %b %d\r\n%b\r\n" % (to, len(data), data) for to, data in messages]
-            await self._send_command(b"".join(lines))
+        lines = [b"PUB %b %d\r\n%b\r\n" % (to, len(data), data) for to, data in messages]
+        await self._write(b"".join(lines))
+
+    async def acknowledge_all(self, replies: list[bytes]) -> None:
+        if replies:
+            await self._write(b"PUB %b 0\r\n\r\n" % b" 0\r\n\r\nPUB ".join(replies))
+
+    async def _write(self, lines: bytes) -> None:
+        if lines and self.is_connected:
+            await self._send_command(lines)
             await self._flush_pending()
 
     async def ask(self, operation: str, **request: object) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _ROUNDING = 2000  # nanoseconds that a datetime may have lost
 _SUBJECT_BYTES = 4 << 20  # remembered
 _LONGEST_ECHO = 3000  # a server hangs up on a longer line than 4096
 _QOS_1 = b"Nmqtt-Pub:1"
+_NO_LEADER = b"NATS/1.0 503"
 _NOTHING_MORE = (b"NATS/1.0 404", b"NATS/1.0 408")
 
 
@@ -50,7 +51,8 @@ class Arrivals:
 class Intake:
     """The consumer outlives its readers, and knows only what it sent, not what was received.
 
-    It numbers its deliveries. Where a number is skipped, we read that part of the log directly.
+    It numbers its deliveries. Where a number is skipped, we read that part of the log directly,
+    since the consumer will send it again only later, out of order.
     """
 
     def __init__(self, client: Client, partition: int, position: Position) -> None:
@@ -61,7 +63,8 @@ class Intake:
         self._deliveries: list[Delivery] = []
         self._roused = asyncio.Event()
         self._number = self._accounted_for = -1  # of the last delivery
-        self._receipt = b""
+        self._has_gap = False
+        self._receipts: list[bytes] = []
         self._pull_ends = self._asked_at = -math.inf
         self._awaited = 0
         self._is_all = False
@@ -74,7 +77,7 @@ class Intake:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        untap = await self._client.tap(self._inbox, self._on_delivery)
+        untap = await self._client.tap(self._inbox, self._on_deliveries)
         try:
             yield
         finally:
@@ -104,9 +107,8 @@ class Intake:
 
     async def acknowledge(self) -> None:
         """Let the server drop all that has been taken."""
-        if self._receipt:
-            await self._client.publish_all([(self._receipt, b"")])
-            self._receipt = b""
+        receipts, self._receipts = self._receipts, []
+        await self._client.acknowledge_all(receipts)
 
     async def _pull(self, seconds: float) -> None:
         # With both no_wait and expires, a pull ends as soon as it has had all that there is.
@@ -120,38 +122,40 @@ class Intake:
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}"
         await self._client.publish(subject, msgspec.json.encode(request), self._inbox)
 
-    def _on_delivery(self, delivery: Delivery) -> None:
-        if delivery[1]:
-            self._deliveries.append(delivery)
-            self._awaited -= 1
-            if self._awaited:
-                return
-        elif delivery[2].startswith(b"NATS/1.0 503"):  # no leader; wait before asking again
+    def _on_deliveries(self, deliveries: list[Delivery]) -> None:
+        messages = [delivery for delivery in deliveries if delivery[1]]
+        self._deliveries += messages
+        self._awaited -= len(messages)
+        _, is_message, status, _ = deliveries[-1]
+        if not is_message and not status.startswith(_NO_LEADER):
+            self._is_all = status.startswith(_NOTHING_MORE)
+        elif self._awaited > 0:
             return
-        else:
-            self._is_all = delivery[2].startswith(_NOTHING_MORE)
         self._pull_ends = -math.inf
         self.wake()
 
     async def _in_order(self, deliveries: list[Delivery]) -> list[tuple[int, Delivery]]:
         """What is new, each with its time in nanoseconds."""
-        found = []
+        found: list[tuple[int, Delivery]] = []
         for delivery in deliveries:
-            fields = delivery[1].rsplit(b".", 4)
-            place, stamp = int(fields[1]), int(fields[3])
-            expected, self._number = self._number + 1, int(fields[2])
+            _, attempt, at, number, nanoseconds, _ = delivery[1].rsplit(b".", 5)
+            place, stamp = int(at), int(nanoseconds)
+            self._number += 1
+            if int(number) != self._number:
+                self._number, self._has_gap = int(number), True
             if place <= self._place:
                 if stamp <= self._newest:
                     continue
                 # The server has lost the end of its log, and is using those places again.
-            elif self._number != expected and not await self._search(place, found):
-                raise nats.errors.Error("the log lacks a message that it has delivered")
+            elif self._has_gap:
+                if not await self._search(place, found):
+                    raise nats.errors.Error("the log lacks a message that it has delivered")
+                self._has_gap = attempt != b"1"  # only first attempts come in the log's order
             self._place = place
             if stamp > self._newest:
                 self._newest = stamp
             found.append((stamp, delivery))
-        if deliveries:
-            self._receipt = deliveries[-1][1]
+        self._receipts += [delivery[1] for delivery in deliveries]
         return found
 
     async def _strays(self) -> list[tuple[int, Delivery]]:
@@ -159,7 +163,8 @@ class Intake:
         found: list[tuple[int, Delivery]] = []
         self._asked_at = time.monotonic()
         sent = (await self._client.ask(f"CONSUMER.INFO.{self._consumer}"))["delivered"]
-        if not self._deliveries and sent["consumer_seq"] not in (self._number, self._accounted_for):
+        is_missing = self._has_gap or sent["consumer_seq"] != self._number
+        if is_missing and not self._deliveries and sent["consumer_seq"] != self._accounted_for:
             await self._search(sent["stream_seq"] + 1, found)
             self._accounted_for = sent["consumer_seq"]
         return found

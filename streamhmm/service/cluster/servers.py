@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import structlog
+from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
 from streamhmm.config.broker import BrokerConfig
@@ -24,7 +25,7 @@ log = structlog.get_logger()
 
 _REPLICAS = 3
 _MQTT_STREAMS = (subjects.LOG, "$MQTT_rmsgs", "$MQTT_sess")
-_NEVER = 365 * 86_400 * 10**9  # nanoseconds
+_ACK_WAIT = 20 * 10**9  # nanoseconds
 _REMEDY = "put the output of streamhmm cluster-config in its config, and reload it"
 
 
@@ -75,15 +76,20 @@ async def connect(url: str, broker: BrokerConfig) -> Client:
 
 async def check_mappings(client: Client, url: str, layout: Layout) -> None:
     # Unmapped, the question comes back as it is. Other workers ask at the same time.
-    token, heard = client.new_inbox().encode(), asyncio.Queue[bytes]()
-    untaps = [
-        await client.tap(subject, lambda got: heard.put_nowait(got[0]) if got[3] == token else None)
+    token, heard = client.new_inbox().encode(), asyncio.Queue[str]()
+
+    async def hear(message: Msg) -> None:
+        if message.data == token:
+            heard.put_nowait(message.subject)
+
+    subscriptions = [
+        await client.subscribe(subject, cb=hear)
         for subject in (subjects.QUESTION, f"{subjects.ANSWER}.>")
     ]
     await client.publish(subjects.QUESTION, token)
-    answer = (await asyncio.wait_for(heard.get(), REQUEST_SECONDS)).decode()
-    for untap in untaps:
-        await untap()
+    answer = await asyncio.wait_for(heard.get(), REQUEST_SECONDS)
+    for subscription in subscriptions:
+        await subscription.unsubscribe()
     partitions, _, digest = answer.removeprefix(f"{subjects.ANSWER}.").partition(".")
     if answer == subjects.QUESTION:
         fault = "has no mappings for streamhmm"
@@ -144,8 +150,8 @@ async def provide_partition(client: Client, partition: int) -> None:
     config = {
         "durable_name": name,
         "filter_subject": subjects.log_filter(partition),
-        "ack_policy": "all",
-        "ack_wait": _NEVER,  # a reader fetches what it missed for itself, in order
+        "ack_policy": "explicit",  # with replicas, 2.9 frees only the last of an "all"
+        "ack_wait": _ACK_WAIT,
         "max_ack_pending": -1,
     }
     try:

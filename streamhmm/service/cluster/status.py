@@ -7,10 +7,12 @@ those that are left take it back at once.
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from nats.aio.msg import Msg
+
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.config.setup import Setup
 from streamhmm.service.cluster import subjects
-from streamhmm.service.cluster.client import Client, Delivery
+from streamhmm.service.cluster.client import Client
 from streamhmm.service.cluster.servers import listener
 from streamhmm.service.mqtt import Link, connect
 from streamhmm.wire.messages import Outgoing
@@ -34,7 +36,7 @@ class Status:
         async with connect(listener(broker), will=_message(topic, b"offline")) as link:
             status = cls(link, topic)
             # Storing is the last thing that a server does with a will, so our answer comes after.
-            await client.tap(subjects.when_stored(topic), status._correct)
+            await client.subscribe(subjects.when_stored(topic), cb=status._correct)
             await client.flush()
             yield status
 
@@ -54,6 +56,6 @@ class Status:
     def wake(self) -> None:
         self._link.wake()
 
-    def _correct(self, delivery: Delivery) -> None:
-        if self.is_online and delivery[3] == b"offline":
+    async def _correct(self, message: Msg) -> None:
+        if self.is_online and message.data == b"offline":
             self.say_online()

@@ -7,12 +7,13 @@ from itertools import cycle
 
 import nats.errors
 import structlog
+from nats.aio.msg import Msg
 
 from streamhmm.config.cluster import address_of
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.service.cluster import servers
-from streamhmm.service.cluster.client import FAILURES, Client, Delivery
+from streamhmm.service.cluster.client import FAILURES, Client
 from streamhmm.service.cluster.layout import Layout
 from streamhmm.service.cluster.leases import BEAT_SECONDS, Leases
 from streamhmm.service.cluster.partition import Partition
@@ -91,7 +92,7 @@ class Worker:
             await self._prepare(client, url)
             status = await stack.enter_async_context(Status.kept(client, broker, vitals.setup))
             if discovery := vitals.setup.discovery:
-                await client.tap(subject_of(discovery.birth), self._on_birth)
+                await client.subscribe(subject_of(discovery.birth), cb=self._on_birth)
 
             stack.push_async_callback(self._abandon_partitions)
             stack.callback(setattr, self, "_status", None)
@@ -122,10 +123,9 @@ class Worker:
             await servers.provide(client, self._layout.partitions)
         await self._leases.check(client, self._layout)
 
-    def _on_birth(self, delivery: Delivery) -> None:
-        subject, _, _, payload = delivery
-        for partition, _task in self._partitions.values():
-            partition.broadcast(Incoming(topic_of(subject.decode()), payload))
+    async def _on_birth(self, message: Msg) -> None:
+        for partition, _ in self._partitions.values():
+            partition.broadcast(Incoming(topic_of(message.subject), message.data))
 
     async def _beat(self, client: Client, url: str, status: Status) -> None:
         vitals = self._vitals

@@ -150,9 +150,13 @@ def test_no_fault_loses_a_reading_or_counts_one_twice(tmp_path):
         assert late.on("streamhmm/status")[-1].payload == b"online"
         for stream, (state,) in by_stream(late.on("streamhmm/d/+/state")).items():
             assert (state["step"], state["state"]) == last_change(devices.sent[stream])
-        log = lambda: cluster.servers[near].streams()["$MQTT_msgs"]["state"]  # noqa: E731
-        assert log()["messages"] < log()["last_seq"] / 4, "the log is not trimmed"
-        print(log(), f"{sum(map(len, devices.sent.values()))} readings")
+
+        def is_trimmed():
+            log = cluster.servers[near].streams()["$MQTT_msgs"]["state"]
+            return log["messages"] < log["last_seq"] / 10
+
+        eventually(is_trimmed)
+        print(f"{sum(map(len, devices.sent.values()))} readings")
 
 
 def last_change(values):

@@ -115,7 +115,7 @@ async def test_a_successor_has_many_streams_and_sends_what_was_not_confirmed(cli
 @pytest.mark.parametrize("size", [1, 7, 1000])
 async def test_the_bulk_parser_agrees_with_the_wire_however_it_is_cut(size):
     offline, taken = Client(), []
-    offline._splitter.taps[b"3"] = taken.append
+    offline._splitter.taps[b"3"] = taken.extend
     wire = (
         b"MSG a 3 10\r\nMSG a 3 \r\n\r\n+OK\r\nHMSG b 3 reply 2 3\r\nhhp\r\n"
         b"HMSG c 3 2 2\r\nhh\r\nHMSG d 3  2 2\r\nhh\r\nMSG other 4 1\r\nx\r\nMSG e 3 7 0\r\n\r\n"
@@ -136,3 +136,22 @@ async def test_a_log_that_has_started_again_is_not_taken_for_old(cluster, client
     cluster.client().publish("s/1", b"new")
     async with intake.opened():
         assert await take(intake, 1) == [b"new"]
+
+
+async def test_a_second_attempt_does_not_hide_what_is_still_missing(cluster, client):
+    consumer = "$MQTT_msgs.streamhmm-0"
+    config = (await client.ask(f"CONSUMER.INFO.{consumer}"))["config"] | {"ack_wait": 10**8}
+    await client.ask(f"CONSUMER.DURABLE.CREATE.{consumer}", stream_name="$MQTT_msgs", config=config)
+    device, sent = cluster.client(), [b"%d" % number for number in range(50)]
+    heir, thief = Intake(client, 0, Position()), Intake(client, 0, Position())
+    async with heir.opened(), thief.opened():
+        for payload in sent[:10]:
+            device.publish("s/1", payload)
+        await take(heir, 10)  # and never acknowledged, so these come again first
+        for payload in sent[10:40]:
+            device.publish("s/1", payload)
+        await take(thief, 40)
+        await asyncio.sleep(0.3)
+        for payload in sent[40:]:
+            device.publish("s/1", payload)
+        assert await take(heir, 40) == sent[10:]
