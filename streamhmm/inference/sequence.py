@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Bank
+from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Bank, Piece
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import forward as recursions
 from streamhmm.kernels import viterbi as trellis
@@ -17,14 +17,15 @@ from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.streams import BEST
 from streamhmm.kernels.stretch import UNINDEXED, Stretch
 
+# Smoothing multiplies mantissas of past and future, which may be as low as 2**-500 and 2**-700.
+_HEADROOM = 2.0**400
+
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
     dynamics: Dynamics
     steps: int
-    evidence: Callable[
-        [int, int], Floats
-    ]  # contiguous (stop - start, hidden states) log-likelihoods
+    evidence: Callable[[int, int], Floats]  # steps start..stop: contiguous, over hidden states
     times: Floats | None = None  # for timed dynamics
     opening: Floats | None = None  # the filter before step 0, where it is not the model's
     shared: Stretch | None = None  # the same evidence, where all steps share a few rows
@@ -62,21 +63,23 @@ class Expectations(NamedTuple):
 
 
 def log_likelihood(sequence: Sequence) -> float:
-    return _forward(sequence, NO_TABLE, NO_TABLE)
+    total = _forward(sequence, NO_TABLE, NO_TABLE)
+    return -math.inf if total is None else total
 
 
 def filtered(sequence: Sequence) -> Floats:
     probabilities = np.empty((sequence.steps, len(sequence.dynamics.initial)))
-    if _forward(sequence, probabilities, NO_TABLE) == -math.inf:
-        return np.concatenate([filtered(episode) for episode in _episodes(sequence)])
+    if _forward(sequence, probabilities, NO_TABLE) is None:
+        _as_live_stream(sequence, probabilities)
     return sequence.dynamics.show(probabilities)
 
 
 def smoothed(sequence: Sequence) -> Floats:
-    expected = expectations(sequence, count=False)
-    if expected.log_likelihood == -math.inf:
-        return np.concatenate([smoothed(episode) for episode in _episodes(sequence)])
-    return sequence.dynamics.show(expected.smoothed)
+    total, posterior, _ = expectations(sequence, count=False)
+    if total == -math.inf:
+        parts = [expectations(episode, count=False).smoothed for episode in _episodes(sequence)]
+        posterior = np.concatenate(parts)
+    return sequence.dynamics.show(posterior)
 
 
 def expectations(sequence: Sequence, count: bool = True) -> Expectations:
@@ -87,13 +90,13 @@ def expectations(sequence: Sequence, count: bool = True) -> Expectations:
     counts = np.zeros(dynamics.reverse.weights.shape[2] if count else 0)
     total = _forward(sequence, posterior, exponents)
     future = dynamics.ignorance.copy()
-    for start, stop in reversed(sequence.stretches() if total > -math.inf else []):
+    for start, stop in reversed([] if total is None else sequence.stretches()):
         reverse, stretch = sequence.stretch(start, stop, reverse=True)
         rows, closing = slice(start, stop), sequence.steps - 1 - start
-        past = posterior[rows].copy(), exponents[rows]
+        past = posterior[rows] * _HEADROOM, exponents[rows]
         recursions.backward(reverse, future, stretch, closing, *past, posterior[rows], counts)
     transitions = unpack(dynamics.reverse, counts).T if count else np.zeros((0, 0))
-    return Expectations(total, posterior, transitions)
+    return Expectations(-math.inf if total is None else total, posterior, transitions)
 
 
 def viterbi(sequence: Sequence) -> Path:
@@ -104,32 +107,40 @@ def viterbi(sequence: Sequence) -> Path:
         chain, stretch = sequence.stretch(start, stop)
         removed += trellis.viterbi(chain, scores, stretch, 0, stop - start, -start, pointers, start)
         if removed == -math.inf:
-            parts = [viterbi(episode).states for episode in _episodes(sequence)]
-            return Path(np.concatenate(parts), removed)
+            _, episodes = _as_live_stream(sequence, NO_TABLE)
+            return Path(np.concatenate([episode.states for episode in episodes]), removed)
     path = np.empty(sequence.steps, np.intp)
     trellis.trace(pointers, scores[:states], path)
     log_probability = removed + float(scores.max()) if sequence.steps else 0.0
     return Path(sequence.dynamics.show_path(path), log_probability)
 
 
-def _forward(sequence: Sequence, probabilities: Floats, exponents: Floats) -> float:
+def _forward(sequence: Sequence, probabilities: Floats, exponents: Floats) -> float | None:
+    """The log-likelihood, or None at an impossible step. Wild enough outliers add up to -inf."""
     filter = sequence.new_filter()
     for start, stop in sequence.stretches():
         (chain, stretch), steps = sequence.stretch(start, stop), stop - start
         outputs = probabilities[start:stop], exponents[start:stop], NO_TABLE
         if recursions.forward(chain, filter, stretch, 0, steps, -start, 1, *outputs) < steps:
-            return -math.inf
+            return None
     return float(filter[2, recursions.OFFSET] + filter[2, recursions.LEVEL])
 
 
-def _episodes(sequence: Sequence) -> Iterator[Sequence]:
-    """Split an impossible sequence into possible ones, as a live stream would be split."""
+def _as_live_stream(sequence: Sequence, probabilities: Floats) -> tuple[Floats, list[Piece]]:
+    """Filter past impossible steps. Return the evidence, with those blank, and the paths."""
     bank = Bank(sequence.dynamics, max_window=sequence.steps + 1)
-    slots = np.full(sequence.steps, bank.open())
+    slot = bank.open()
     evidence = sequence.evidence(0, sequence.steps).copy()
     times = NO_TIMES if sequence.times is None else sequence.times
-    settled = bank.run(slots, evidence, times, NO_TABLE, NO_TABLE)
-    for start, stop in pairwise([0, *(each.row for each in settled), sequence.steps]):
+    settled = bank.run(np.full(sequence.steps, slot), evidence, times, probabilities, NO_TABLE)
+    return evidence, [*(each.piece for each in settled), bank.end(slot)]
+
+
+def _episodes(sequence: Sequence) -> Iterator[Sequence]:
+    """Split an impossible sequence into possible ones."""
+    evidence, paths = _as_live_stream(sequence, NO_TABLE)
+    times = NO_TIMES if sequence.times is None else sequence.times
+    for start, stop in pairwise(accumulate((path.end for path in paths), initial=0)):
         first = sequence.evidence(start, start + 1)[0]
         yield replace(
             of_evidence(sequence.dynamics, evidence[start:stop], times[start:stop]),

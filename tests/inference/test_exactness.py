@@ -194,6 +194,36 @@ def test_a_wild_outlier_does_not_blur_states_that_it_cannot_tell_apart(stay):
     assert model.viterbi([1e12, 0, 1e12]).states.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("leave", [1e-9, 1e-20, 1e-55])
+def test_smoothing_does_not_underflow_where_changes_are_very_unlikely(leave):
+    model = Model.gaussian([0.5, 0.5], [[1 - leave, leave], [leave, 1 - leave]], [0, 20], [1, 1])
+    random = np.random.default_rng(0)
+    values = 20 * random.integers(2, size=20_000) + random.normal(size=20_000)
+    evidence = stats.norm.logpdf(values[:, None], [0, 20])
+    truth = oracle.log_space(model.initial, model.transitions, evidence)
+    assert_allclose(model.smooth(values), truth.smoothed, atol=1e-6)
+
+
+def test_outliers_whose_log_likelihoods_add_up_to_minus_infinity_still_give_a_path():
+    model = Model.gaussian([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [0, 10], [1, 1.1])
+    values = [1e154] * 8 + [0]
+    assert model.log_likelihood(values) == -np.inf
+    assert model.viterbi(values).states.tolist() == [1] * 8 + [0]
+    for probabilities in (model.filter(values), model.smooth(values)):
+        assert_allclose(probabilities[:, 1], [1] * 8 + [0], atol=1e-12)
+
+
+@seeded
+@given(seeds, st.sampled_from([2, 3, 17]))
+def test_impossible_readings_give_the_same_bits_offline_and_live(seed, states):
+    model, _, _ = categorical_case(seed, states, 1, 0.8)
+    symbols, decoder = np.random.default_rng(seed).integers(4, size=1500), Decoder(model)
+    assert_array_equal(model.filter(symbols), decoder.update_many(symbols))
+    live = np.concatenate([piece.states for piece in decoder.end()])
+    assert_array_equal(model.viterbi(symbols).states, live)
+    assert_allclose(model.smooth(symbols).sum(axis=1), 1)
+
+
 def test_ties_go_to_the_state_listed_first():
     model = Model.categorical([1 / 3] * 3, np.full((3, 3), 1 / 3), np.full((3, 2), 0.5))
     assert not model.viterbi([0, 1] * 2000).states.any()
