@@ -291,7 +291,7 @@ class Bank:
             self._streams.times[base : base + length].tobytes(),
         )
 
-    def restore(self, trellis: Trellis) -> int:
+    def restore(self, trellis: Trellis, keep_times: bool = True) -> int:
         """The slot of a stream that goes on from a snapshot under the same dynamics."""
         slot, length = self.open(), len(trellis.times) // 8
         if self._streams.used[0] + length > len(self._streams.times):
@@ -302,7 +302,7 @@ class Bank:
         streams.filters[slot].flat[:] = np.frombuffer(trellis.filter, "<f8")
         streams.pointers[base : base + length].flat[:] = np.frombuffer(trellis.pointers, "<u2")
         streams.times[base : base + length] = np.frombuffer(trellis.times, "<f8")
-        self._latest[slot], self._keeps_times = trellis.time, True
+        self._latest[slot], self._keeps_times = trellis.time, keep_times
         return slot
 
     def adopt(self, trellis: Trellis, order: Indices) -> int:

@@ -1,18 +1,22 @@
 """One live stream, for programs that bring their own readings."""
 
-from collections.abc import Mapping
+import math
+import threading
+from copy import copy
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.errors import InputError
 from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Piece, Settled
 from streamhmm.inference.lag import Lagged
 from streamhmm.kernels.compiler import Floats
 from streamhmm.kernels.forward import STEP
 from streamhmm.model.model import Model, Observations
+from streamhmm.model.observations import SCALARS, readings_of
+from streamhmm.model.parameters import whole_number
 
 
 class Smoothed(NamedTuple):
@@ -39,17 +43,21 @@ class Estimate(msgspec.Struct, eq=False, gc=False):
 class Decoder:
     """Filters each observation as it comes, and decides the Viterbi path as early as it can.
 
-    Pieces of path wait here until `traceback` or `end` collects them.
+    Pieces of path wait here until `traceback` or `end` collects them. Threads may share one.
     """
 
     def __init__(
         self, model: Model, max_window: int = 10_000, smoothing_lag: int | None = None
     ) -> None:
-        if max_window < 1 or (smoothing_lag is not None and smoothing_lag < 1):
-            raise InputError("max_window and smoothing_lag should be 1 or more")
+        if max_window != math.inf:
+            max_window = whole_number(max_window, "max_window", least=1)
+        if smoothing_lag is not None:
+            smoothing_lag = whole_number(smoothing_lag, "smoothing_lag", least=1)
         self.model = model
         self._dynamics = model.dynamics
+        self._max_window = max_window
         self._bank = model.bank(max_window)
+        self._lock = threading.RLock()  # a window that changed under a kernel would crash it
         self._slots = np.full(self._dynamics.rows_at_once, self._bank.open())
         self._waiting: list[Piece] = []
         self._lag = smoothing_lag
@@ -66,75 +74,80 @@ class Decoder:
         self._observe = next(iter(model.inputs.values())).observe
         self._log_density = next(iter(model.emissions.values())).log_density
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            held = self._waiting.copy(), copy(self._lagged), self._latest, self.smoothed
+            state = self._bank.snapshot(0), *held
+        return type(self), (self.model, self._max_window, self._lag), state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        trellis, self._waiting, self._lagged, self._latest, self.smoothed = state
+        self._bank.close(0)
+        self._bank.restore(trellis, keep_times=self.model.continuous)
+
     def update(self, observation: object, time: float | None = None) -> Estimate:
         """Take one step. For several inputs give a mapping, in which one left out is missing."""
-        if self._is_plain and not isinstance(observation, dict):
-            self._values[0, 0] = self._observe(observation)
-            self._log_density(self._values, self._evidence)
-            filtered = np.empty(self._evidence.shape)
-            if settled := self._bank.run(
-                self._slots, self._evidence, NO_TIMES, filtered, self._scores
-            ):
-                self._keep(settled)
-        else:
-            times = None if time is None else [time]
-            filtered = self._take(self._as_columns(observation), times, self._scores)
-        log_likelihood, surprise, impossible, step = self._scores.tolist()[0]
-        return Estimate(
-            int(step),
-            filtered[0],
-            log_likelihood,
-            surprise,
-            impossible > 0,
-            self.model.states,
-            self.smoothed,
-        )
+        with self._lock:
+            if self._is_plain and isinstance(observation, SCALARS):
+                self._values[0, 0] = self._observe(observation)
+                self._log_density(self._values, self._evidence)
+                filtered = np.empty(self._evidence.shape)
+                if settled := self._bank.run(
+                    self._slots, self._evidence, NO_TIMES, filtered, self._scores
+                ):
+                    self._keep(settled)
+            else:
+                readings = readings_of(observation, self.model.inputs)
+                columns = {n: [r] for n, r in zip(self.model.inputs, readings, strict=True)}
+                filtered = self._take(columns, None if time is None else [time], self._scores)
+            log_likelihood, surprise, impossible, step = self._scores.tolist()[0]
+            return Estimate(
+                int(step),
+                filtered[0],
+                log_likelihood,
+                surprise,
+                impossible > 0,
+                self.model.states,
+                self.smoothed,
+            )
 
     def update_many(self, observations: Observations, times: ArrayLike | None = None) -> Floats:
         """Step for each observation. Return (steps, states) filtered probabilities."""
-        return self._take(observations, times, NO_TABLE)
+        with self._lock:
+            return self._take(observations, times, NO_TABLE)
 
     @property
     def log_likelihood(self) -> float:
         """Of the episode so far."""
-        return self._bank.log_likelihood(0)
+        with self._lock:
+            return self._bank.log_likelihood(0)
 
     def forecast(self, steps: int = 1) -> Floats:
         """The probabilities of the states, `steps` after the newest."""
-        if self.model.continuous or steps < 0:
-            raise InputError("a forecast needs 0 or more steps, of a model `at_interval`")
-        # Before any step, the first one to come takes no transition.
-        ahead = steps if self._bank.next_step(0) else max(0, steps - 1)
-        return self._dynamics.forecast(self._bank.filtered(0), ahead)
+        steps = whole_number(steps, "steps", least=0)
+        if self.model.continuous:
+            raise InputError("a continuous-time model forecasts only `at_interval`")
+        with self._lock:
+            # Before any step, the first one to come takes no transition.
+            ahead = steps if self._bank.next_step(0) else max(0, steps - 1)
+            return self._dynamics.forecast(self._bank.filtered(0), ahead)
 
     def traceback(self) -> list[Piece]:
         """The pieces decided since the last call."""
-        merged = self._bank.traceback(0)
-        return self._collect() + ([merged] if len(merged.states) else [])
+        with self._lock:
+            merged = self._bank.traceback(0)
+            return self._collect() + ([merged] if len(merged.states) else [])
 
     def provisional(self) -> Piece:
         """The best guess for the steps that are not decided."""
-        return self._bank.provisional(0)
+        with self._lock:
+            return self._bank.provisional(0)
 
     def end(self) -> list[Piece]:
         """The rest of the path. The next observation starts a new episode."""
-        self._latest, self.smoothed = -np.inf, None
-        return [*self._collect(), self._bank.end(0)]
-
-    def _as_columns(self, observation: object) -> dict[str, list[Any]]:
-        names = list(self.model.inputs)
-        is_scores = len(names) == 1 and self.model.width > 1
-        if isinstance(observation, Mapping) and not (is_scores and names[0] not in observation):
-            for name in observation.keys() - set(names):
-                raise InputError(f"unknown input {quoted(name)}; {suggestion(str(name), names)}")
-            return {name: [observation.get(name)] for name in names}
-        if len(names) == 1 or observation is None:
-            return {name: [observation] for name in names}
-        if np.shape(np.array(observation, object)) != (len(names),):
-            raise InputError(f"needs a reading for each of {', '.join(names)}")
-        return {
-            name: [cell] for name, cell in zip(names, np.array(observation, object), strict=True)
-        }
+        with self._lock:
+            self._latest, self.smoothed = -np.inf, None
+            return [*self._collect(), self._bank.end(0)]
 
     def _take(self, observations: Observations, times: ArrayLike | None, scores: Floats) -> Floats:
         sequence = self.model.sequence(observations, times)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from streamhmm.errors import InputError, quoted
 from streamhmm.kernels.compiler import Floats
@@ -26,10 +26,17 @@ from streamhmm.model.parameters import (
 from streamhmm.schema import Section, format_duration, located, parse_duration
 
 
+def _spelled(name: object) -> object:
+    return str(name) if isinstance(name, int | np.integer) and not isinstance(name, bool) else name
+
+
+_Name = Annotated[
+    str, Field(min_length=1), BeforeValidator(_spelled, json_schema_input_type=str | int)
+]
+
+
 class ModelFile(Section):
-    states: Annotated[
-        list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=MAX_STATES)
-    ]
+    states: Annotated[list[_Name], Field(min_length=1, max_length=MAX_STATES)]
     initial: Listed = None
     transitions: Listed = None
     rates: Listed = None

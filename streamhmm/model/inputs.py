@@ -6,6 +6,7 @@ NaN stands for a missing reading.
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -18,7 +19,7 @@ from streamhmm.model.parameters import distinct, numbers, require
 Symbol = str | bool | int | float
 
 MISSING_WORDS = frozenset({"null", "nan", "none", "unknown", "unavailable"})
-_NUMBERS = (int, float, np.number)
+_NUMBERS = (int, float, np.integer, np.floating)
 _SWITCH_WORDS = {"on": 1.0, "true": 1.0, "yes": 1.0, "off": 0.0, "false": 0.0, "no": 0.0}
 
 
@@ -34,7 +35,7 @@ def _number(reading: object) -> float | None:
         except ValueError:
             word = folded(reading)
             return math.nan if word in MISSING_WORDS else _SWITCH_WORDS.get(word)
-    if isinstance(reading, Real | np.bool_):
+    if isinstance(reading, Real | np.bool_ | Decimal):
         try:
             return float(reading)
         except OverflowError:
@@ -65,18 +66,20 @@ class Input:
 
     def encode_many(self, observations: Any) -> NDArray[Any]:
         """`observe` for a list or an array: (steps,) or (steps, width), of floats or indices."""
-        array = observations if isinstance(observations, list) else np.asarray(observations)
-        if isinstance(array, np.ndarray):
+        is_list = isinstance(observations, list)
+        if not is_list or set(map(type, observations)) <= {int, float}:
+            array = np.asarray(observations)
             if array.ndim == 2 and array.shape[1] == self.width == 1:
                 array = array[:, 0]
             if array.ndim == 0:
                 raise InputError(f"should be a list or an array, not {quoted(observations)}")
-            if array.ndim == 1 and array.dtype.kind in "fiu" and self._all_as_given(array):
-                return np.require(array, self._dtype(array), ["C", "W"])
-            array = array.tolist()
+            is_numbers = array.dtype.kind in "fiu" and array.itemsize <= 8
+            if array.ndim == 1 and is_numbers and self._all_as_given(array):
+                return np.require(array, self._dtype(array), ["C", "A", "W"])
+            observations = observations if is_list else array.tolist()
         encoded = []
         try:
-            for observation in array:
+            for observation in observations:
                 encoded.append(self.observe(observation))
         except InputError as error:
             raise InputError(f"step {len(encoded)}: {error}") from None
@@ -142,6 +145,10 @@ class SymbolInput(Input):
         self._takes_indices = self._by_number == self._by_index or all(
             isinstance(symbol, str) for symbol in symbols
         )
+        # With "1" to "6", a 6 that passed as a name would hide that 1 to 5 were read as indices.
+        self._only_indices = self._takes_indices and any(
+            self._by_index.get(number, index) != index for number, index in spelled.items()
+        )
 
     def encode(self, reading: object) -> Any:
         if isinstance(reading, str):
@@ -167,6 +174,11 @@ class SymbolInput(Input):
         is_number = isinstance(observation, _NUMBERS) and type(observation) is not bool
         if is_number and self._takes_indices and observation in self._by_index:
             return observation
+        if is_number and self._only_indices and observation == observation:
+            raise InputError(
+                f"{quoted(observation)} is not an index from 0 to {len(self.symbols) - 1};"
+                " give symbols as text to find them by name"
+            )
         return self.encode(observation)
 
     def _all_as_given(self, array: NDArray[Any]) -> bool:

@@ -1,6 +1,6 @@
 """A hidden Markov model, and what it says about a whole sequence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamhmm.drafts import write_text
-from streamhmm.errors import InputError, suggestion
+from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
 from streamhmm.inference.bank import Bank
 from streamhmm.kernels.compiler import Floats, Indices
@@ -22,16 +22,32 @@ from streamhmm.model.file import Parts, read_parts, write_parts
 from streamhmm.model.from_hmmlearn import hmmlearn_table
 from streamhmm.model.inputs import Input, Symbol
 from streamhmm.model.motion import Motion
+from streamhmm.model.observations import columns_of
+from streamhmm.model.parameters import whole_number
 from streamhmm.model.saving import model_text
 from streamhmm.schema import located, read_toml
 
-# A list or an array; for several inputs, a mapping or a data frame of such columns.
+# A list or an array; for several inputs, a mapping or a data frame of such columns, or rows.
 Observations = Any
 
 
 class Sample(NamedTuple):
     states: Indices
     observations: NDArray[Any] | dict[str, NDArray[Any]]
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _plain(names: Any) -> Any:
+    return names.tolist() if hasattr(names, "tolist") else names
+
+
+def _rows(transitions: Any) -> int:
+    return len(transitions) if isinstance(transitions, Sized) else 1
 
 
 class Model:
@@ -50,7 +66,7 @@ class Model:
         anomaly: Anomaly | None = None,
     ) -> None:
         self.states = tuple(states)
-        self.initial = initial
+        self.initial = _read_only(initial)
         self.motion = motion
         self.emissions = dict(emissions)
         self.anomaly = anomaly
@@ -113,8 +129,8 @@ class Model:
         states: Sequence[str] | None = None,
         symbols: Sequence[Symbol] | None = None,
     ) -> Self:
-        emission = {"family": "categorical", "probabilities": probabilities, "symbols": symbols}
-        return cls._of_one_input(initial, transitions, emission, states)
+        table = {"probabilities": probabilities, "symbols": _plain(symbols)}
+        return cls._of_one_input(initial, transitions, {"family": "categorical", **table}, states)
 
     @classmethod
     def gaussian(
@@ -126,15 +142,23 @@ class Model:
         *,
         states: Sequence[str] | None = None,
     ) -> Self:
-        emission = {"family": "gaussian", "mean": mean, "std": std}
+        """`mean` and `std` are each a number for all states, a list or a column."""
+
+        def by_state(given: Any) -> Any:
+            shape = np.array(given, object).shape
+            if shape == () and not isinstance(given, Mapping):
+                return [_plain(given)] * _rows(transitions)
+            return np.array(given, object).ravel() if shape[1:] == (1,) else given
+
+        emission = {"family": "gaussian", "mean": by_state(mean), "std": by_state(std)}
         return cls._of_one_input(initial, transitions, emission, states)
 
     @classmethod
     def _of_one_input(
         cls, initial: Any, transitions: Any, emission: dict[str, Any], states: Sequence[str] | None
     ) -> Self:
-        names = [f"s{index}" for index in range(len(transitions))] if states is None else states
-        table = {"states": list(names), "initial": initial, "transitions": transitions}
+        names = [f"s{index}" for index in range(_rows(transitions))] if states is None else states
+        table = {"states": list(_plain(names)), "initial": initial, "transitions": transitions}
         return cls.from_table(table | {"emissions": {"value": emission}})
 
     @property
@@ -146,7 +170,7 @@ class Model:
     def transitions(self) -> Floats:
         if self.motion.continuous:
             raise InputError("a continuous-time model has transitions only `at_interval`")
-        return self.motion.matrix
+        return _read_only(self.motion.matrix)
 
     def at_interval(self, seconds: float) -> Self:
         """The model for steps that come every `seconds`."""
@@ -173,7 +197,7 @@ class Model:
     def sample(self, steps: int, seed: int | np.random.Generator | None = None) -> Sample:
         if callable(transitions := self.dynamics.transitions):
             raise InputError("a continuous-time model is sampled `at_interval`")
-        random = np.random.default_rng(seed)
+        steps, random = whole_number(steps, "steps", least=0), np.random.default_rng(seed)
         path = np.empty(steps, np.intp)
         path[:1] = random.choice(len(transitions), p=self.dynamics.initial)
         cumulative = transitions.cumsum(axis=1)
@@ -194,9 +218,8 @@ class Model:
     def _encode(self, observations: Observations) -> NDArray[Any]:
         """The same, except that a lone column of indices stays as it is, to save a copy."""
         columns = []
-        for (name, input), column in zip(
-            self.inputs.items(), self._split(observations), strict=True
-        ):
+        given = columns_of(observations, self.inputs)
+        for (name, input), column in zip(self.inputs.items(), given, strict=True):
             with located(name):
                 columns.append(input.encode_many(column).reshape(-1, input.width))
         if len(columns) == 1:
@@ -205,28 +228,6 @@ class Model:
             lengths = ", ".join(f"{n} {len(c)}" for n, c in zip(self.inputs, columns, strict=True))
             raise InputError(f"the inputs should be equally long: {lengths}")
         return np.hstack(columns, dtype=np.float64)
-
-    def _split(self, observations: Observations) -> list[Any]:
-        """A column for each input."""
-        if isinstance(observations, Mapping) or hasattr(observations, "columns"):
-            given = list(
-                observations if isinstance(observations, Mapping) else observations.columns
-            )
-            if len(given) == len(self.inputs) == 1:
-                return [observations[given[0]]]
-            if all(name in given for name in self.inputs):
-                return [observations[name] for name in self.inputs]
-            if len(self.inputs) > 1 or self.width == 1:
-                absent = next(name for name in self.inputs if name not in given)
-                raise InputError(f"no column {absent!r}; {suggestion(absent, map(str, given))}")
-        if len(self.inputs) == 1:
-            return [observations]
-        table = (
-            observations if isinstance(observations, np.ndarray) else np.array(observations, object)
-        )
-        if table.ndim != 2 or table.shape[1] != len(self.inputs):
-            raise InputError(f"needs a column for each of {', '.join(self.inputs)}")
-        return list(table.T)
 
     def evidence(self, values: Floats) -> Floats:
         """(steps, states) log-likelihoods of encoded values."""

@@ -20,11 +20,15 @@ _MOST_ROUNDING = 0.05
 
 def in_order(given: Any, names: Sequence[str], absent: object = None) -> Any:
     """One entry for each name. A table may leave a name out only if there is an `absent` value."""
+    if hasattr(given, "iloc") and set(given.index) == set(names):  # pandas, labelled by name
+        given = given.to_dict("index") if given.ndim == 2 else given.to_dict()
+    elif hasattr(given, "__array__"):
+        given = np.asarray(given) if np.ndim(given) else np.asarray(given).item()
     if isinstance(given, Mapping):
-        known = set(names)
+        given, known = {str(name): entry for name, entry in given.items()}, set(names)
         for name in given:
             if name not in known:
-                raise InputError(f"unknown name {quoted(name)}; {suggestion(str(name), names)}")
+                raise InputError(f"unknown name {quoted(name)}; {suggestion(name, names)}")
         if absent is None and len(given) < len(names):
             raise InputError(f"has no entry for {next(n for n in names if n not in given)!r}")
         return [given.get(name, absent) for name in names]
@@ -44,9 +48,20 @@ def numbers(given: Any, names: Sequence[str], absent: float | None = None) -> Fl
                 isinstance(entry, bool) or not isinstance(entry, Real)
             ):
                 raise InputError(f"{name}: {quoted(entry)} is not a number")
-    values = np.array(entries, np.float64)
+    try:
+        values = np.array(entries, np.float64)
+    except OverflowError:
+        raise InputError("holds a number that is too large") from None
     require(np.isfinite(values), values, names, "finite")
     return values
+
+
+def whole_number(given: Any, name: str, least: int) -> int:
+    """An argument that counts something. It may be written as 1e4."""
+    is_number = isinstance(given, Real)
+    if not (is_number and least <= given < np.inf and given % 1 == 0):
+        raise InputError(f"{name} should be a whole number, {least} or more, not {quoted(given)}")
+    return int(given)
 
 
 def require(holds: Any, values: Floats, names: Sequence[str], what: str) -> None:

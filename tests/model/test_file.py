@@ -4,6 +4,7 @@ import pickle
 import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -28,6 +29,31 @@ def test_tables_keyed_by_name_mean_the_same_as_lists():
     probabilities = { s0 = { a = 0.8, b = 0.2 }, s1 = { b = 0.7, a = 0.3 } }
     """
     assert model(named).to_table() == model(M).to_table()
+
+
+def test_states_may_be_named_by_numbers():
+    assert model(M.replace('"s0", "s1"', "1, 2")).states == ("1", "2")
+
+
+def test_arrays_in_the_shapes_that_other_libraries_give():
+    moves, names = np.array([[0.9, 0.1], [0.2, 0.8]]), ["s0", "s1"]
+    expected = Model.gaussian([0.5, 0.5], moves, [0, 10], [2, 2]).to_table()
+    for transitions, mean, std in [
+        (pd.DataFrame(moves), np.array([[0], [10]]), 2),
+        (pd.DataFrame(moves, names, names).iloc[::-1, ::-1], [[0], [10]], np.float32(2)),
+        (moves, pd.Series({"s1": 10, "s0": 0}), {"s0": 2, "s1": 2}),
+    ]:
+        assert Model.gaussian([0.5, 0.5], transitions, mean, std).to_table() == expected
+
+
+def test_a_model_does_not_change_with_its_arrays():
+    moves = np.eye(2)
+    made = Model.gaussian([1, 0], moves, [0, 10], [1, 1])
+    moves[0] = 0, 1
+    assert made.viterbi([0, 10]).states.tolist() == [0, 0]
+    for array in (made.initial, made.transitions):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 0
 
 
 @pytest.mark.parametrize("row", [[0.333] * 3, [0.33] * 3, [0.167, 0.333, 0.501], [0.67, 0.333, 0]])

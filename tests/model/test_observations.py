@@ -1,8 +1,12 @@
 """The forms that observations may take, and the decoder's own rules."""
 
+import copy
 import math
+import pickle
+import sys
 import tomllib
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -32,12 +36,88 @@ STUCK = Model.categorical([1, 0], np.eye(2), np.eye(2), symbols=["a", "b"])
         pd.Series(["a", None, "b"], dtype="string"),
         pd.Series([0, None, 1], dtype="Int64"),
         pd.Series(["a", None, "b"], dtype="category"),
+        [[0], [None], [1]],
+        [{"x": "a"}, {}, {"x": "b"}],
+        np.ma.array([0, 0, 1], mask=[False, True, False]),
         {"x": ["a", None, "b"], "other": [1, 2, 3]},
         pd.DataFrame({"any name": ["a", None, "b"]}),
     ],
 )
 def test_forms_of_one_input(observations):
     assert LETTERS.filter(observations)[:, 0].round(6).tolist() == [0.727273, 0.709091, 0.395866]
+
+
+def test_generators_and_texts_of_letters():
+    for observations in ("abb", iter("abb"), map(int, "011")):
+        assert LETTERS.log_likelihood(observations) == pytest.approx(-2.445301)
+
+
+def test_readings_that_carry_names_are_matched_by_name_and_not_by_place():
+    frame = pd.DataFrame({"y": [9, 0], "time": [0, 1], "x": [1, 8]})
+    expected, records = TWO.filter({"x": [1, 8], "y": [9, 0]}), frame.to_records()
+    assert_array_equal(TWO.filter(records), expected)
+    for rows in ([row for _, row in frame.iterrows()], list(frame.itertuples()), list(records)):
+        decoder = Decoder(TWO)
+        assert_array_equal([decoder.update(row).probabilities for row in rows], expected)
+        assert_array_equal(TWO.filter(rows), expected)
+
+
+def test_a_classifiers_columns_are_matched_to_states_by_name():
+    table = LETTERS.to_table() | {"emissions": {"x": {"family": "classifier"}}}
+    scores = pd.DataFrame({"s1": [0.1], "s0": [0.9]})
+    assert_allclose(Model.from_table(table).filter(scores), [[0.9, 0.1]])
+
+
+def test_numbers_are_not_partly_indices_and_partly_names():
+    dice = Model.categorical([1], [[1]], [[0.8, 0.2]], symbols=["1", "2"])
+    assert dice.log_likelihood(["1", "2"]) == dice.log_likelihood([0, 1])
+    with pytest.raises(InputError, match="step 1: 2 is not an index from 0 to 1"):
+        dice.filter([1, 2])
+
+
+@pytest.mark.parametrize("wrong", [0, 2.5, math.nan, None, "10"])
+def test_a_window_is_a_whole_number(wrong):
+    with pytest.raises(InputError, match="max_window should be a whole number, 1 or more"):
+        Decoder(LETTERS, max_window=wrong)
+
+
+@pytest.mark.parametrize("window", [1e4, 10**400, math.inf, np.uint8(200)])
+def test_windows_of_any_type_and_size(window):
+    decoder = Decoder(STUCK, max_window=window)
+    decoder.update_many("a" * 150)
+    assert [(piece.reason, piece.end) for piece in decoder.end()] == [("ended", 150)]
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d))]
+)
+def test_a_copy_of_a_decoder_goes_its_own_way(clone):
+    def rest(decoder):
+        last = [decoder.update(each) for each in "bba"][-1]
+        pieces = [(p.start, p.reason, p.states.tolist(), p.times.size) for p in decoder.end()]
+        return last.step, last.log_likelihood, last.smoothed.probabilities.tolist(), pieces
+
+    original = Decoder(LETTERS, max_window=3, smoothing_lag=4)
+    original.update_many("abaabab")
+    assert rest(clone(original)) == rest(original)
+
+
+def test_threads_that_share_a_decoder_lose_no_step():
+    decoder, readings = Decoder(LETTERS, max_window=50), LETTERS.sample(70, seed=1).observations
+
+    def feed(_):
+        decoder.update_many(readings)
+        return decoder.traceback()
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            pieces = [piece for found in pool.map(feed, range(2000)) for piece in found]
+    finally:
+        sys.setswitchinterval(usual)
+    steps = [step for piece in pieces + decoder.end() for step in range(piece.start, piece.end)]
+    assert sorted(steps) == list(range(140_000))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, ">i4"])
