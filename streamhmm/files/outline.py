@@ -9,6 +9,7 @@ from streamhmm.model.model import Model
 
 # After Okabe and Ito, whose colours stay apart for the colour-blind. Position tells states too.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#d9cb2b", "#8c8c8c")
+_MOST_BEHIND = 0.05  # the share of steps that may be earlier than one before them
 
 
 def colours(count: int) -> list[str]:
@@ -32,11 +33,12 @@ class Axis(NamedTuple):
 
     @classmethod
     def of(cls, steps: int, times: Floats | None) -> "Axis":
-        """By time, unless times are absent, out of order, or shared by most steps."""
+        """By time, unless times are absent, often out of order, or shared by most steps."""
         if times is not None and steps > 1:
-            gaps = np.diff(times)
-            if (gaps >= 0).all() and (usual := np.median(gaps)) > 0:
-                return cls(np.append(times, times[-1] + usual), True)
+            reached = np.maximum.accumulate(times)  # a clock that is set back stands still
+            usual = np.median(np.diff(reached))
+            if usual > 0 and np.mean(times < reached) <= _MOST_BEHIND:
+                return cls(np.append(reached, reached[-1] + usual), True)
         return cls(np.arange(steps + 1.0), False)
 
 

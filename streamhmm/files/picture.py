@@ -1,7 +1,7 @@
 """Readings, probabilities, the decoded path and true labels, drawn on one axis."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import tzinfo
 from typing import Any, BinaryIO
 
 import matplotlib
@@ -21,6 +21,7 @@ _INCHES, _DOTS_PER_INCH = 12, 130
 _ROOM = _INCHES * _DOTS_PER_INCH
 _MOST_INPUTS, _MOST_NAMES, _LONGEST_NAME = 8, 32, 32
 _LARGEST = 1e300  # beyond it, matplotlib overflows
+_CALENDAR = 1e8, 2.5e11  # in seconds, 1973 to 9892; other times count from a start of their own
 _INK = "#1a2230"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with $ in it is a name
@@ -53,15 +54,22 @@ def draw(model: Model, story: Story) -> Figure:
     figure.suptitle(_short(story.title, 100))
     panels = iter(figure.subplots(len(heights), sharex=True, height_ratios=heights))
 
-    # Matplotlib counts time in days.
-    axis = story.axis._replace(edges=story.axis.edges / (86400 if story.axis.is_time else 1))
+    axis = story.axis
+    is_dated = axis.is_time and _CALENDAR[0] < abs(axis.edges).max() < _CALENDAR[1]
+    if is_dated:  # Matplotlib counts dates in days.
+        axis = axis._replace(edges=axis.edges / 86400)
     groups = outline(axis, story.values, story.probabilities, _ROOM)
     for column, (name, symbols) in enumerate(inputs):
         _readings(next(panels), groups, column, name, symbols)
     _probabilities(next(panels), groups)
     for title, (names, codes) in bands.items():
         _band(next(panels), title, names, stays(axis, codes, _ROOM))
-    _scale(figure.axes[-1], axis, story)
+    lowest = figure.axes[-1]
+    lowest.set_xlim(axis.edges[0], axis.edges[-1])
+    if is_dated:
+        _date_scale(lowest, axis.edges[0], story.zone or tzlocal())
+    else:
+        _number_scale(lowest, axis)
     return figure
 
 
@@ -109,14 +117,14 @@ def _name_rows(panel: Axes, names: Sequence[str], most: int) -> None:
     panel.set_yticks(rows, [_short(names[row]) for row in rows])
 
 
-def _scale(panel: Axes, axis: Axis, story: Story) -> None:
-    panel.set_xlim(axis.edges[0], axis.edges[-1])
-    if axis.is_time:
-        zone = story.zone or tzlocal()
-        panel.xaxis.set_major_locator(ticks := dates.AutoDateLocator(zone))
-        panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, zone))
-        panel.set_xlabel(f"time ({datetime.fromtimestamp(story.axis.edges[0], zone).tzname()})")
-    else:
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        panel.set_xlabel("step")
+def _date_scale(panel: Axes, first_day: float, zone: tzinfo) -> None:
+    panel.xaxis.set_major_locator(ticks := dates.AutoDateLocator(zone))
+    # Matplotlib's own note gives the date of the last tick, which may be the day after.
+    panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, zone, show_offset=False))
+    panel.set_xlabel(f"time, from {dates.num2date(first_day, zone):%Y-%m-%d %H:%M %Z}")
+
+
+def _number_scale(panel: Axes, axis: Axis) -> None:
+    panel.xaxis.set_major_locator(MaxNLocator(integer=not axis.is_time))
+    panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.12g}"))
+    panel.set_xlabel("time" if axis.is_time else "step")

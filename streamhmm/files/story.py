@@ -10,6 +10,7 @@ import polars as pl
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files.decoding import decode_table
 from streamhmm.files.outline import Axis
+from streamhmm.files.readings import Readings
 from streamhmm.files.table import Table
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.inputs import SymbolInput
@@ -25,7 +26,7 @@ class Labels(NamedTuple):
 
 class Story(NamedTuple):
     title: str
-    streams: list[str]  # all that the table has
+    notes: list[str]  # what the picture leaves out
     axis: Axis
     zone: tzinfo | None
     values: Floats
@@ -34,19 +35,42 @@ class Story(NamedTuple):
     labels: Labels | None
 
 
+class _Times:
+    """Times that only the axis needs are no reason to refuse a table, unless they were named."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._parts = table, list[Floats]()
+        self.problem: str | None = None
+
+    def add(self, readings: Readings, rows: Indices) -> None:
+        if self.problem or not self._table.time_columns:
+            return
+        try:
+            times = readings.chunk.times() if readings.times is None else readings.times
+        except InputError as error:
+            if self._table.options.time or self._table.options.date_format:
+                raise
+            self._parts, self.problem = [], str(error)
+        else:
+            self._parts.append(times[rows])
+
+    def axis(self, steps: int) -> Axis:
+        axis = Axis.of(steps, np.concatenate(self._parts) if self._parts else None)
+        if self._parts and steps > 1 and not axis.is_time:
+            self.problem = f"{self._table.name}: many times repeat or go back"
+        return axis
+
+
 def read_story(model: Model, table: Table, label: str | None, only: str | None) -> Story:
     streams: dict[str, None] = {}
-    parts, times, words = [], [], []
-    for readings, steps, path in decode_table(
-        model, table, times=bool(table.time_columns), label=label
-    ):
+    parts, words, times = [], [], _Times(table)
+    for readings, steps, path in decode_table(model, table, label=label):
         rows = np.arange(len(path))
         if readings.streams is not None:
             streams |= dict.fromkeys(readings.streams.unique(maintain_order=True))
             rows = np.flatnonzero(readings.streams == (only or next(iter(streams))))
         parts.append((readings.values[rows], steps.probabilities[rows].astype("f4"), path[rows]))
-        if readings.times is not None:
-            times.append(readings.times[rows])
+        times.add(readings, rows)
         if readings.labels is not None:
             words.append(readings.labels.gather(rows))
     if not parts:
@@ -56,10 +80,18 @@ def read_story(model: Model, table: Table, label: str | None, only: str | None) 
         raise InputError(f"--only: {table.name} has no stream {quoted(only)}; {hint}")
 
     values, probabilities, path = map(np.concatenate, zip(*parts, strict=True))
+    drawn, axis, notes = only or next(iter(streams), ""), times.axis(len(path)), []
+    if times.problem:
+        notes.append(f"{times.problem}. The axis counts steps instead.")
+    if not only and len(streams) > 1:
+        notes.append(
+            f"{table.name}: drew {quoted(drawn)}, the first of {len(streams)} streams;"
+            " choose another with --only"
+        )
     return Story(
-        Path(table.name).name + (f": {only or next(iter(streams))}" if streams else ""),
-        list(streams),
-        Axis.of(len(path), np.concatenate(times) if times else None),
+        Path(table.name).name + (f": {drawn}" if drawn else ""),
+        notes,
+        axis,
         table.options.timezone,
         values,
         probabilities,

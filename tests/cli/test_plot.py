@@ -87,7 +87,32 @@ def test_one_stream_is_drawn_on_its_own_times(plot, tmp_path):
     table, flags = "time,room,x\n" + "".join(rows), ("--stream", "room", "--timezone", "Asia/Tokyo")
     assert "drew 'a', the first of 2 streams" in plot(table, *flags).stderr
     assert plot(table, *flags, "--only", "b").stderr == ""
-    assert {"table.csv: b", "time (JST)", "19:00"} <= words(tmp_path / "out.svg")
+    shown = {"table.csv: b", "time, from 2026-01-05 19:00 JST", "22:00"}
+    assert shown <= words(tmp_path / "out.svg")
+
+
+def test_a_clock_that_is_set_back_once_keeps_the_time_axis():
+    axis = Axis.of(100, np.array([*range(50), *range(47, 97)], float))
+    assert axis.is_time
+    assert axis.edges.tolist() == [*range(50), 49, 49, *range(49, 98)]
+
+
+@pytest.mark.parametrize(
+    ("times", "scale", "note"),
+    [
+        (["0", "0.5", "1"], "time", ""),
+        (["1970-01-01", "9000-01-01"], "time", ""),
+        (["2026-01-01", "", "2026-01-03"], "step", "line 3, column 'time': an empty cell"),
+        (["morning", "noon"], "step", "'morning' is not a time"),
+        (["01/02/2026", "02/02/2026"], "step", "--day-first"),
+        (["2026-01-03", "2026-01-02", "2026-01-01"], "step", "go back"),
+    ],
+)
+def test_a_table_that_decode_takes_is_drawn_whatever_its_times(plot, tmp_path, times, scale, note):
+    result = plot("time,x\n" + "".join(f"{time},0\n" for time in times))
+    assert result.exit_code == 0
+    assert note in result.stderr if note else not result.stderr
+    assert scale in words(tmp_path / "out.svg")
 
 
 @pytest.mark.parametrize("table", ["x\n1\n", "x\nnull\nnull\n", "x\n1e308\n-1e308\n"])
@@ -103,6 +128,7 @@ def test_odd_tables_are_drawn(plot, tmp_path, table):
         ("x\n1\n", [], "absent/out.png", "No such file"),
         ("x\n", [], "out.png", "no rows"),
         ("x\n1\n", ["--label", "truth"], "out.png", "truth"),
+        ("when,x\nnoon,1\n", ["--time", "when"], "out.png", "not a time"),
         ("x\n1\n", ["--only", "a"], "out.png", "--stream"),
         ("x\n" + "".join(f"{n}\n" for n in range(50)), ["--label", "x"], "out.png", "over 30"),
     ],

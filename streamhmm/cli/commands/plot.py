@@ -8,7 +8,7 @@ import click
 from streamhmm.cli.interval_option import interval_option, load_model
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
-from streamhmm.errors import InputError, quoted
+from streamhmm.errors import InputError
 from streamhmm.files.options import TableOptions
 
 
@@ -58,9 +58,5 @@ def command(
         story = read_story(model, table, label, only)
     with replacing(output) as target:
         save_picture(model, story, target, kind)
-    if only is None and len(story.streams) > 1:
-        click.echo(
-            f"{table.name}: drew {quoted(story.streams[0])}, the first of"
-            f" {len(story.streams)} streams; choose another with --only",
-            err=True,
-        )
+    for note in story.notes:
+        click.echo(note, err=True)
