@@ -18,14 +18,6 @@ def _name_in(host: str) -> str:
         return ""
 
 
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
-
-
 def _offered_token(authorization: str) -> bytes:
     """A bearer token, or the password that a browser asks for, under any user name."""
     scheme, _, credentials = authorization.partition(" ")
@@ -70,10 +62,16 @@ class Access:
 
     def _check_host(self, request: web.Request) -> None:
         # A web site can point a name of its own at us, and so read us through a visitor's browser.
-        # It cannot do that with a numeric address.
         name = _name_in(request.headers.get(hdrs.HOST, "localhost"))
-        if name not in self._names and not _is_address(name):
+        if name not in self._names and not self._may_be_our_address(name):
             raise web.HTTPForbidden(
                 text="This host name is not one of ours. To allow it, list it in"
                 " service.http_hosts.\n"
             )
+
+    def _may_be_our_address(self, name: str) -> bool:
+        """On loopback, any other address has come through a proxy that nobody told us of."""
+        try:
+            return ipaddress.ip_address(name).is_loopback or not self._loopback
+        except ValueError:
+            return False

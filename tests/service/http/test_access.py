@@ -36,6 +36,8 @@ def statuses(loopback, headers, **settings):
         ("LOCALHOST.:80", 200),
         ("pi.example:8443", 200),
         ("other.example", 403),
+        ("192.0.2.7:9108", 403),
+        ("0.0.0.0:9108", 403),
         ("localhost.other.example", 403),
         ("127.0.0.1.other.example", 403),
         ("[", 403),
@@ -59,7 +61,7 @@ def test_only_our_own_names_are_answered(host, status):
     ],
 )
 def test_beyond_loopback_the_page_needs_the_token_and_metrics_do_not(token, offered, status):
-    headers = {"Host": "localhost", "Authorization": offered}
+    headers = {"Host": "192.0.2.7:9108", "Authorization": offered}
     assert statuses(False, headers, http_token=token) == [status, 200]
     assert statuses(False, headers | {"Host": "other.example"}, http_token=token) == [403, 200]
 
