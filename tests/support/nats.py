@@ -29,7 +29,9 @@ class Server:
         folder.mkdir(parents=True)
 
     def write(self, peers, lines):
-        routes = ", ".join(f'"nats://127.0.0.1:{peer.route_port}"' for peer in peers)
+        routes = ", ".join(
+            f'"nats://127.0.0.1:{peer.route_port}"' for peer in peers if peer is not self
+        )
         cluster = (
             f'cluster {{ name: c, listen: "127.0.0.1:{self.route_port}", routes: [{routes}] }}'
         )

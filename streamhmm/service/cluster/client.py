@@ -4,6 +4,7 @@ It spends several objects and awaits on each message, more than a whole step cos
 only file that touches its private parts.
 """
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -68,15 +69,12 @@ class Client(nats.aio.client.Client):
     def __init__(self) -> None:
         super().__init__()
         self._ps = self._splitter = _Splitter(self)
+        # A server hangs up on a client that has asked for more than 64 MB at once.
+        self.large_reads = asyncio.Semaphore(16)
 
     @property
     def is_clustered(self) -> bool:
         return "cluster" in self._server_info
-
-    @property
-    def is_encrypted(self) -> bool:
-        """nats-py lets the server decide, even for a tls:// url."""
-        return bool(self._server_info.get("tls_required"))
 
     async def tap(self, subject: str, take: Tap) -> Callable[[], Any]:
         """Subscribe, and return a coroutine function that undoes it."""

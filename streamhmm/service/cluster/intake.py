@@ -18,8 +18,10 @@ from streamhmm.service.cluster import subjects
 from streamhmm.service.cluster.client import FAILURES, Client, Delivery
 from streamhmm.wire.messages import Incoming
 
-_PULL_MESSAGES, _PULL_BYTES = 4096, 1 << 23
-_LONGEST_PULL, _SHORTEST_PULL, _PULL_GRACE = 2.0, 0.005, 1.0
+_PULL_MESSAGES = 4096
+_SUBJECT_ROOM = 1 << 17  # bytes of a pull, beyond the largest payload
+_LONGEST_PULL, _PULL_GRACE = 2.0, 1.0
+_SHORTEST_PULL = 0.05  # so that timers alone cost few appends to the journal
 _RUN_NANOSECONDS = 250_000_000
 _ROUNDING = 2000  # nanoseconds that a datetime may have lost
 _SUBJECT_BYTES = 4 << 20  # remembered
@@ -114,7 +116,7 @@ class Intake:
         # With both no_wait and expires, a pull ends as soon as it has had all that there is.
         request = {
             "batch": _PULL_MESSAGES,
-            "max_bytes": max(_PULL_BYTES, 2 * self._client.max_payload),
+            "max_bytes": self._client.max_payload + _SUBJECT_ROOM,
             "no_wait": True,
             "expires": int(seconds * 1e9),
         }

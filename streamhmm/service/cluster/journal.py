@@ -78,7 +78,8 @@ class Journal:
         )
 
     async def _read_part(self, place: int) -> tuple[_Part, bytes]:
-        answer = await self._client.ask(f"STREAM.MSG.GET.{self.name}", seq=place)
+        async with self._client.large_reads:
+            answer = await self._client.ask(f"STREAM.MSG.GET.{self.name}", seq=place)
         data = b64decode(answer["message"].get("data", ""))
         if len(data) < 2 or data[0] != FORMAT:
             raise self.damaged(f"it is not in format {FORMAT}, so a newer streamhmm may be needed")

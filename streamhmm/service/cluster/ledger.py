@@ -14,8 +14,10 @@ from streamhmm.service.cluster.intake import Position
 from streamhmm.service.cluster.journal import Journal
 from streamhmm.wire.messages import Incoming, Outgoing
 
-# A snapshot is due when a successor would need this long, or this many reads, to catch up.
-_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT, _JOURNAL_ENTRIES, _JOURNAL_BYTES = 0.15, 4, 200, 4 << 20
+# A snapshot is due when a successor would need this long, or this much reading, to catch up.
+_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT, _JOURNAL_BYTES = 0.15, 4, 4 << 20
+_READ_COST = 1 << 14  # of one request, in bytes
+_RECORDS_AT_ONCE = 2000
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -66,7 +68,7 @@ class Ledger:
         self.engine = Engine(setup, self._records)
         self.position = Position()
         self.unconfirmed: deque[Outgoing] = deque()  # QoS 1 results that the broker may not have
-        self.entries = self._bytes = self._confirmed = 0
+        self.entries = self._bytes = self._confirmed = self._snapshot_bytes = 0
         self._replay_seconds = self._snapshot_seconds = 0.0
 
     async def recover(self) -> None:
@@ -103,7 +105,7 @@ class Ledger:
         entry, self._confirmed = _Entry(calls, position, self._confirmed), 0
         await self._journal.append(data := _encode(entry))
         self.entries += 1
-        self._bytes += len(data)
+        self._bytes += len(data) + _READ_COST
         return self._apply(entry)
 
     def _apply(self, entry: _Entry) -> list[Outgoing]:
@@ -125,17 +127,19 @@ class Ledger:
     @property
     def is_journal_long(self) -> bool:
         bearable = max(_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT * self._snapshot_seconds)
-        is_large = self.entries > _JOURNAL_ENTRIES or self._bytes > _JOURNAL_BYTES
+        is_large = self._bytes > max(_JOURNAL_BYTES, self._snapshot_bytes)
         return is_large or self._replay_seconds > bearable
 
     async def snapshot(self, idle_after: float) -> None:
         started = time.process_time()
-        for record in self.engine.changes():
+        for count, record in enumerate(self.engine.changes(), 1):
             self._records.put(record)
+            if count % _RECORDS_AT_ONCE == 0:
+                await asyncio.sleep(0)  # for the leases
         self.engine.saved(self.engine.outlet.now - idle_after)
         records = list(self._records.all.values())
         data = _encode(_Snapshot(self.engine.head(), records, self.position, [*self.unconfirmed]))
-        self._snapshot_seconds = time.process_time() - started
+        self._snapshot_seconds, self._snapshot_bytes = time.process_time() - started, len(data)
         self.entries = self._bytes = self._confirmed = 0
         self._replay_seconds = 0.0
         await self._journal.replace(data)

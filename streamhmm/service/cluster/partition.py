@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import structlog
 
+from streamhmm.errors import InputError
 from streamhmm.service.cluster import subjects
 from streamhmm.service.cluster.client import FAILURES, Client
 from streamhmm.service.cluster.intake import Arrivals, Intake
@@ -27,6 +28,12 @@ _BACKLOG_PAUSE, _LONGEST_BACKLOG = 1.0, 600.0
 _CLOCK_WAS_SET_BACK = 60.0
 # A turn costs as much as some fifty messages, so a busy partition lets them gather.
 _GATHER_SECONDS, _ENOUGH_MESSAGES = 0.2, 1000
+
+
+async def _gather(received: int) -> None:
+    """Busy partitions wake together, and so share their reads and writes."""
+    if received > 1:
+        await asyncio.sleep(-time.monotonic() % (_GATHER_SECONDS / (1 if received > 4 else 4)))
 
 
 class Partition:
@@ -62,7 +69,9 @@ class Partition:
                 if self._is_leased():
                     await self._session()
                     continue
-            except (LinkError, *FAILURES) as error:
+            except (InputError, LinkError, *FAILURES) as error:
+                if isinstance(error, InputError) and not self._vitals.connections:
+                    raise
                 if self.problem != (problem := str(error) or type(error).__name__):
                     self._log.warning("a partition was interrupted", cause=problem)
                 self.problem = problem
@@ -129,7 +138,7 @@ class Partition:
             vitals.received += received
             self._notice_backlog(ledger)
             if arrivals.is_all and received < _ENOUGH_MESSAGES and waited < _GATHER_SECONDS:
-                await asyncio.sleep(_GATHER_SECONDS * min(1, (received - 1) / 8))
+                await _gather(received)
 
     def _calls(self, arrivals: Arrivals, before: float, due: float) -> list[Call]:
         """Readings are taken at the log's times, so a failover moves none to another tick."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import nats.errors
 import structlog
 from nats.aio.msg import Msg
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.config.cluster import address_of
@@ -68,9 +68,6 @@ async def connect(url: str, broker: BrokerConfig) -> Client:
         if "authorization violation" in cause.lower():
             raise InputError(f"{address_of(url)} refused the login in cluster.nats") from None
         raise nats.errors.Error(f"{address_of(url)}: {cause}") from None
-    if is_tls and not client.is_encrypted:
-        await client.close()
-        raise InputError(f"{address_of(url)} does not offer TLS")
     return client
 
 
@@ -123,6 +120,14 @@ def _replicas(client: Client) -> int:
 
 async def provide(client: Client, partitions: int) -> None:
     """Make whatever is missing. The servers must have had an MQTT client, which makes the log."""
+    try:
+        await _provide(client, partitions)
+    except APIError as error:
+        advice = "; a cluster needs three servers up at its first start" * client.is_clustered
+        raise nats.errors.Error(f"JetStream: {error.description}{advice}") from None
+
+
+async def _provide(client: Client, partitions: int) -> None:
     replicas = _replicas(client)
     for name in _MQTT_STREAMS:
         try:

@@ -24,7 +24,7 @@ def _message(topic: str, word: bytes) -> Outgoing:
 
 class Status:
     def __init__(self, link: Link, topic: str) -> None:
-        self._link, self._topic = link, topic
+        self._link, self.topic = link, topic
         self.is_online = False
 
     @classmethod
@@ -42,11 +42,11 @@ class Status:
 
     def say_online(self) -> None:
         self.is_online = True
-        self._link.publish([_message(self._topic, b"online")])
+        self._link.publish([_message(self.topic, b"online")])
 
     async def say_offline(self) -> None:
         self.is_online = False
-        self._link.publish([_message(self._topic, b"offline")])
+        self._link.publish([_message(self.topic, b"offline")])
         await self._link.flush()
 
     async def wait(self, seconds: float) -> None:

@@ -107,7 +107,8 @@ class Worker:
                 partition.stop()
             await asyncio.gather(*(task for _, task in self._partitions.values()))
             await self._leases.leave(client, self._layout)
-            if not await self._leases.is_anyone_left(client, self._layout):
+            has_moved = status.topic != vitals.setup.topics.status
+            if has_moved or not await self._leases.is_anyone_left(client, self._layout):
                 await status.say_offline()
 
     def _settings(self) -> object:

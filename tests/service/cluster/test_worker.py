@@ -2,9 +2,11 @@
 
 import json
 import time
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from tests.support.brokers import Certificates, free_port
 from tests.support.daemons import eventually
 from tests.support.engines import M, config_text, joined_path, payloads
 from tests.support.nats import Cluster
@@ -163,6 +165,19 @@ def test_a_server_that_restarts_loses_nothing(tmp_path):
         assert beliefs(client, 2) == ABB[1:]
 
 
+def test_a_worker_serves_its_health_and_metrics(tmp_path):
+    port = free_port()
+    with Cluster(tmp_path, config=config_text(service=f'http = "127.0.0.1:{port}"')) as cluster:
+        cluster.start().worker()
+        client, get = cluster.client("streamhmm/#"), build_opener(ProxyHandler({})).open
+        client.publish("s/1", "a")
+        beliefs(client, 1)
+        with get(f"http://127.0.0.1:{port}/readyz") as ready:
+            assert ready.status == 200
+        with get(f"http://127.0.0.1:{port}/metrics") as metrics:
+            assert b'streamhmm_steps_total{decoder="d"} 1' in metrics.read()
+
+
 def refusal(worker):
     assert worker.process.wait(60) == 2
     return worker.log
@@ -194,3 +209,22 @@ def test_a_login_works_and_is_never_logged(tmp_path):
         worker.write(cluster.config.replace("hunter", "hunter3"))
         assert "refused the login" in refusal(worker.start(wait=False))
         assert "hunter" not in worker.log
+
+
+def test_tls_is_verified_and_never_skipped(tmp_path):
+    keys = Certificates(tmp_path)
+    files = f'cert_file: "{keys.server_cert}", key_file: "{keys.server_key}"'
+    with Cluster(tmp_path) as cluster:
+        (server,) = cluster.start().servers
+        worker = cluster.worker(wait=False)
+        worker.kill()
+        worker.write(cluster.config.replace("nats://", "tls://"))
+        assert "secure connection" in worker.start(False).wait_for("no connection")[0]["cause"]
+        server.kill()
+        listener = f'mqtt {{ listen: "127.0.0.1:{server.mqtt_port}", tls {{ {files} }} }}'
+        cluster.start(f"{cluster.mappings()}\ntls {{ {files} }}\n{listener}")
+        eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in worker.log)
+        worker.kill()
+        secure = f'"mqtts://127.0.0.1:{server.mqtt_port}"\nca_file = "{keys.ca_file}"'
+        worker.config.write_text(worker.config.read_text().replace(f'"{server.mqtt_url}"', secure))
+        assert worker.start().partitions() == 4
