@@ -23,7 +23,7 @@ View = dict[str, Any]
 _KINDS = ("final", "forced", "provisional")
 _MOST_LISTED = 100
 _MOST_GROUPS, _MOST_NUMBERS = 800, 12_000  # in a chart
-_LARGEST_HEAT_MAP = 24
+_LARGEST_HEAT_MAP = 64
 
 
 class Views:
@@ -113,13 +113,13 @@ def _natural(*names: str) -> list[list[str]]:
 
 
 def _summary(track: Track, stream: Stream) -> View:
-    state = stream.state
+    state = stream.state if stream.shown >= 0 else None  # a reload may have taken its name away
     return {
         "decoder": track.setup.name,
         "name": stream.name,
         "state": state and state.state,
         "since": state and state.time,
-        "colour": colours(stream.shown + 1)[-1] if stream.shown >= 0 else None,
+        "colour": state and colours(stream.shown + 1)[-1],
         "active": stream.active,
         "idle": stream.name in track.roster.archived,
         "ended": stream.ended,

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from playwright.sync_api import expect
 
 from tests.support.brokers import Mosquitto
@@ -12,6 +13,11 @@ from tests.support.pages import ANY_PORT, port_of
 
 MARKUP = "<img src=x>&amp;"
 MODEL = GAUSSIANS.replace('"s1"', '"<i>on"')
+MANY = f"""
+states = {[f"level {n}" for n in range(30)]}
+transitions = {np.eye(30).tolist()}
+emissions.x = {{ family = "poisson", rate = {list(range(1, 31))} }}
+"""
 
 expect.set_options(timeout=30_000)
 
@@ -59,6 +65,15 @@ def test_the_page_follows_a_daemon_from_its_first_reading_to_its_end(tmp_path):
         expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 26)")
         assert complaints == []
         assert all(url.startswith(address) and "sesame" not in url for url in asked)
+
+        daemon.write(model=MANY, **parts)
+        daemon.reload()
+        sensor.publish(f"s/{MARKUP}", "3")
+        expect(page.locator("#chart text", has_text="level 29")).to_be_visible()
+        expect(page.locator("#matrix td").nth(31)).to_have_attribute(
+            "title", "level 1 to level 1: 1"
+        )
+        assert page.locator("#matrix").bounding_box()["width"] < 360
 
         broker.stop()
         expect(page.locator("#problems")).to_contain_text("Broker")

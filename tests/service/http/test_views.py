@@ -112,6 +112,11 @@ def test_history_outlives_a_reload_unless_the_states_change():
     assert len(drawn(views)) == 1
 
 
+def test_a_state_that_a_reload_took_away_is_not_shown():
+    rig = Rig().send("a").reload(model=M.replace("s0", "other"))
+    assert [(s["state"], s["colour"]) for s in watch(rig).streams("")["streams"]] == [(None, None)]
+
+
 def test_memory_is_bounded_and_a_watched_stream_outlasts_the_crowd():
     rig = Rig(model=GAUSSIANS, decoder='estimates = "off"')
     views = watch(rig, size=100_000)

@@ -4,7 +4,8 @@ import { clock, html, number, percent, svg, swatch } from "./parts.js";
 
 const CAPTION = 30,
   MOST_INPUTS = 6,
-  MOST_LABELS = 12,
+  MOST_READ_OUT = 12,
+  LINE = 13,
   LETTER = 6.6;
 const TICK_SECONDS = [
   1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200,
@@ -76,7 +77,7 @@ class Chart {
       most > least ? (value / 2 - least / 2) / (most / 2 - least / 2) : 0.5;
     const y = (value) => top + 7 + (1 - share(value)) * (height - 14);
     const marks =
-      symbols && symbols.length <= height / 13 ? symbols.keys() : new Set([least, most]);
+      symbols && symbols.length <= height / LINE ? symbols.keys() : new Set([least, most]);
     for (const value of marks) {
       this.add("path", { class: "grid", d: `M${this.left} ${y(value)}H${this.width}` });
       this.label(symbols ? symbols[value] : number(value), y(value));
@@ -105,10 +106,14 @@ class Chart {
 
   path() {
     const { states, colours } = this.model;
-    const lane = 22 * Math.min(1, MOST_LABELS / states.length);
+    const lane = Math.min(22, 420 / states.length),
+      every = Math.ceil(LINE / lane);
     const top = this.panel("Decoded path", lane * states.length);
-    if (states.length <= MOST_LABELS)
-      states.forEach((name, at) => this.label(name, top + lane * (at + 0.5)));
+    for (let at = 0; at < states.length; at += every) {
+      const y = top + lane * (at + 0.5);
+      this.add("path", { class: "grid", d: `M${this.left} ${y}H${this.width}` });
+      this.label(states[at], y);
+    }
     for (const { state, kind, spans } of this.data.path) {
       const boxes = spans.map(([from, to]) => [
         this.x(from),
@@ -145,7 +150,7 @@ class Chart {
   }
 
   axis() {
-    const count = Math.max(2, Math.floor((this.width - this.left) / 95));
+    const count = Math.max(3, Math.floor((this.width - this.left) / 95));
     for (const [x, text] of this.data.is_time ? this.timeTicks(count) : this.stepTicks(count)) {
       this.add("path", { class: "grid", d: `M${x} ${this.bottom}v5` });
       if (x < this.width - 32)
@@ -189,7 +194,7 @@ function readout({ data, model }, at) {
   });
   const states = model.states
     .map((name, state) => ({ name, state, probability: data.probabilities[state][at] }))
-    .filter(({ probability }) => model.states.length <= MOST_LABELS || probability >= 0.05)
+    .filter(({ probability }) => model.states.length <= MOST_READ_OUT || probability >= 0.05)
     .map(({ name, state, probability }) =>
       html(
         "span",

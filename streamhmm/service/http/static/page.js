@@ -3,15 +3,18 @@
 import { drawChart } from "./chart.js";
 import { byId, clock, duration, html, number, percent, show, swatch } from "./parts.js";
 
-const RATE_SAMPLES = 10;
+const RATE_SAMPLES = 10,
+  MOST_WITH_FIGURES = 5;
 const overviews = [];
 let chart = null,
   pointer = null,
+  shownModel = null,
   firstListed = null;
 
 const age = (time) => duration((overviews.at(-1)?.now ?? time) - time);
 const keyOf = ({ decoder, name }) => `${new URLSearchParams({ decoder, name })}`;
 const chosen = () => location.hash.slice(1) || firstListed;
+const code = (text) => html("code", {}, text);
 const quiet = (tag, text) => html(tag, { class: "quiet" }, text);
 
 // One request at a time, and none from a hidden tab. Returns a function that asks again at once.
@@ -69,18 +72,18 @@ function showOverview(overview) {
     ),
   );
 
-  const topicsOf = (decoder) => decoder.topics.map((topic) => html("code", {}, topic));
+  const topics = new Set(decoders.flatMap((decoder) => decoder.topics));
   byId("waiting").hidden = total("streams") > 0;
   byId("finder").hidden = byId("stream").hidden = total("streams") === 0;
   show("broker", overview.broker);
-  show("topics", ...decoders.flatMap(topicsOf).map((topic) => html("li", {}, topic)));
+  show("topics", ...[...topics].map((topic) => html("li", {}, code(topic))));
   show(
     "decoders",
     ...decoders.map((decoder) =>
       html(
         "tr",
         {},
-        html("th", {}, html("b", {}, decoder.name), ...topicsOf(decoder)),
+        html("th", {}, html("b", {}, decoder.name), ...decoder.topics.map(code)),
         ...["streams", "steps", "errors"].map((key) => html("td", {}, number(decoder[key]))),
       ),
     ),
@@ -91,13 +94,13 @@ function showOverview(overview) {
   );
 }
 
-function rejection({ time, topic, reason, suppressed }) {
+function rejection({ time, topic, decoder, reason, suppressed }) {
   const others = suppressed ? `, after ${number(suppressed)} not shown` : "";
   return html(
     "li",
     {},
-    html("code", {}, topic),
-    quiet("span", ` ${clock(time)}${others}`),
+    code(topic),
+    quiet("span", ` ${decoder}, ${clock(time)}${others}`),
     html("p", {}, reason),
   );
 }
@@ -136,13 +139,16 @@ function showStream(stream) {
   byId("model").hidden = !stream;
   if (stream) {
     showHeading(stream);
-    showModel(stream.model);
+    // A large one takes a phone too long to draw every second.
+    const model = JSON.stringify(stream.model);
+    if (model !== shownModel) showModel(stream.model);
+    shownModel = model;
   } else {
     show("title", "No such stream");
     show("details");
   }
   chart = stream?.chart && drawChart(stream.chart, stream.model, byId("chart").clientWidth || 800);
-  const nothing = stream ? "It has taken no step lately. The chart starts with the next one." : "";
+  const nothing = stream ? "No recent steps are in memory. The chart starts with the next." : "";
   byId("chart").replaceChildren(chart?.picture ?? quiet("p", nothing));
   showReadout();
 }
@@ -150,7 +156,7 @@ function showStream(stream) {
 function showHeading(stream) {
   const sure = stream.chart?.newest[stream.model.states.indexOf(stream.state)];
   const state = [stream.state ?? "no state yet", sure === undefined ? "" : percent(sure)].join(" ");
-  show("title", stream.name, html("span", {}, swatch(stream.colour), state));
+  show("title", html("b", {}, stream.name), html("span", {}, swatch(stream.colour), state));
   show(
     "details",
     [
@@ -159,7 +165,7 @@ function showHeading(stream) {
       stream.ended
         ? "episode ended"
         : `episode ${stream.episode}, ${number(stream.undecided)} undecided`,
-      stream.idle && "idle",
+      stream.idle && "kept on disk",
       stream.anomalous && "does not fit its model",
     ]
       .filter(Boolean)
@@ -172,21 +178,22 @@ function showReadout() {
 }
 
 function showModel({ states, colours, matrix, rates }) {
+  const isDense = byId("matrix").classList.toggle("dense", states.length > MOST_WITH_FIGURES);
+  const hint = isDense ? " Columns are in the order of the rows. Point at a cell for more." : "";
   const meaning = rates ? "Moves per hour" : "The chance of each move in one step";
   show(
     "model-note",
     matrix
-      ? `${meaning}, from the row's state to the column's.`
+      ? `${meaning}, from the row's state to the column's.${hint}`
       : "It has too many states to draw.",
   );
   if (!matrix) return show("matrix");
   const most = Math.max(...matrix.flat()) || 1;
-  function cell(value) {
-    const element = html(
-      "td",
-      { title: value },
-      value ? number(rates ? 3600 * value : value, !rates && value > 0.99 ? 6 : 3) : "·",
-    );
+  const heading = (scope, name, ...marks) => html("th", { scope, title: name }, ...marks, name);
+  function cell(value, from, to) {
+    const figure = number(rates ? 3600 * value : value, !rates && value > 0.99 ? 6 : 3);
+    const title = `${states[from]} to ${states[to]}: ${figure}`;
+    const element = html("td", { title }, isDense ? "" : value ? figure : "·");
     element.style.setProperty("--heat", (value / most) ** 0.35); // so that rare moves still show
     return element;
   }
@@ -195,7 +202,7 @@ function showModel({ states, colours, matrix, rates }) {
     html(
       "thead",
       {},
-      html("tr", {}, html("th"), ...states.map((name) => html("th", { scope: "col" }, name))),
+      html("tr", {}, html("th"), ...states.map((name) => heading("col", name))),
     ),
     html(
       "tbody",
@@ -204,8 +211,8 @@ function showModel({ states, colours, matrix, rates }) {
         html(
           "tr",
           {},
-          html("th", { scope: "row" }, swatch(colours[from]), states[from]),
-          ...row.map(cell),
+          heading("row", states[from], swatch(colours[from])),
+          ...row.map((value, to) => cell(value, from, to)),
         ),
       ),
     ),
