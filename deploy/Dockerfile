@@ -6,7 +6,7 @@ RUN python -m venv /opt/streamhmm \
  && /opt/streamhmm/bin/pip install --no-cache-dir -c /source/constraints.txt "/source[cluster]"
 
 FROM python:3.11-slim
-RUN useradd --system --uid 10001 --user-group --home-dir /var/lib/streamhmm streamhmm \
+RUN useradd --uid 10001 --user-group --home-dir /var/lib/streamhmm streamhmm \
  && install -d -m 0700 -o streamhmm -g streamhmm /var/lib/streamhmm /var/cache/streamhmm
 COPY --from=build /opt/streamhmm /opt/streamhmm
 

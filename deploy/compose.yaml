@@ -47,6 +47,7 @@ services:
     depends_on: [mosquitto]
     environment:
       STREAMHMM_BROKER__URL: mqtt://mosquitto:1883
+      STREAMHMM_BROKER__EMBEDDED: "false"
       STREAMHMM_BROKER__USERNAME: streamhmm
       STREAMHMM_BROKER__PASSWORD: ${MQTT_PASSWORD:?choose a password for the broker}
       STREAMHMM_SERVICE__HTTP_TOKEN: ${HTTP_TOKEN:?choose a token for the page}
