@@ -230,6 +230,16 @@ def test_ties_go_to_the_state_listed_first():
     assert Decoder(model).update(1).state == "s0"
 
 
+def test_tied_paths_may_differ_from_hmmlearns_but_are_as_probable():
+    moves, probabilities = np.array([[0.9, 0.1], [0.1, 0.9]]), np.array([[0.8, 0.2], [0.2, 0.8]])
+    model, peer = Model.categorical([0.5, 0.5], moves, probabilities), hmm.CategoricalHMM(2)
+    peer.startprob_, peer.transmat_, peer.emissionprob_ = model.initial, moves, probabilities
+    symbols = np.random.default_rng(1).integers(2, size=5000)
+    evidence, path = np.log(probabilities.T[symbols]), model.viterbi(symbols).states
+    achieved = oracle.score(model.initial, moves, evidence, path)
+    assert achieved == pytest.approx(peer.decode(symbols[:, None])[0], rel=1e-12)
+
+
 def test_a_processor_without_wide_vectors_gets_the_same_results(tmp_path):
     script = (
         "from tests.inference.test_exactness import *\n"

@@ -17,8 +17,8 @@ def command(file: Path) -> None:
     def described(model: Model) -> str:
         return f"states {', '.join(model.states)}; inputs {', '.join(model.inputs)}"
 
-    if read_toml(file).keys() & _MODEL_KEYS:
-        click.echo(f"{file}: a valid model: {described(Model.load(file))}")
+    if (table := read_toml(file)).keys() & _MODEL_KEYS:
+        click.echo(f"{file}: a valid model: {described(Model.from_table(table, source=file))}")
         return
     config, setup = load(file)
     with located(file):
