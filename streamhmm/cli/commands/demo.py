@@ -28,7 +28,7 @@ def command(seconds: float | None) -> None:
 
         logs.configure("error")
         on_first_compile(
-            lambda: say("Compiling kernels for this processor. Later starts skip this.")
+            lambda: say("Compiling kernels for this processor, and caching them for later starts.")
         )
         asyncio.run(_show(Laundry(), seconds))
 
