@@ -66,21 +66,16 @@ def _failover():
 def run():
     packets = make_packets(60_000)
     (one, pace), (four, _) = _workers(1, packets), _workers(4, packets)
-    paced, work = packets[: 5 * RATE], "Worker, processor time for a message"
+    paced = packets[: 5 * RATE]
+    paced_one, paced_four = (_workers(count, paced, rate=RATE)[0] for count in (1, 4))
+    paced_daemon = _daemon_on_nats(paced, rate=RATE)[0]
+    steady, flat_out = f"processor time for a message at {RATE:,} a second", "the same, flat out"
     return [
-        Row(
-            f"{work}, at {RATE:,} a second",
-            _workers(1, paced, rate=RATE)[0],
-            _daemon_on_nats(paced, rate=RATE)[0],
-            "daemon on the same server",
-            "µs",
-            1,
-        ),
-        Row(f"{work}, flat out", one, _daemon_on_nats(packets)[0], "the same", "µs", 1),
-        Row(
-            f"{work}, flat out", one, _daemon_on_mosquitto(packets)[0], "daemon on Mosquitto", "µs"
-        ),
-        Row("Four workers, processor time for a message", four, one, "one worker", "µs", 1),
+        Row(f"Worker, {steady}", paced_one, paced_daemon, "daemon on NATS", "µs", 1),
+        Row(f"Worker, {flat_out}", one, _daemon_on_nats(packets)[0], "daemon on NATS", "µs", 1),
+        Row(f"Worker, {flat_out}", one, _daemon_on_mosquitto(packets)[0], "on Mosquitto", "µs"),
+        Row(f"Four workers, {steady}", paced_four, paced_one, "one worker", "µs", 1),
+        Row(f"Four workers, {flat_out}", four, one, "one worker", "µs", 1),
         Figure("Cluster of one server and one worker, a message at QoS 1", pace, "µs"),
         Figure("Cluster, a killed worker's streams resume", _failover(), "s", 15),
     ]

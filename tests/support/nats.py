@@ -1,10 +1,11 @@
 """Real NATS servers on loopback ports, with JetStream and MQTT, and workers to run on them."""
 
 import json
+import secrets
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.request import ProxyHandler, build_opener
 
 from streamhmm.files.config import load
@@ -16,9 +17,13 @@ from tests.support.needs import program
 
 
 def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    """Below those that the system hands out, which could be gone by the time a server starts."""
+    ports = set()
+    while len(ports) < count:
+        port = 10_000 + secrets.randbelow(22_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 class Server:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -20,6 +21,8 @@ _READ_COST = 1 << 14  # of one request, in bytes
 _RECORDS_AT_ONCE = 2000
 
 _encode = msgspec.msgpack.Encoder().encode
+# A large partition takes seconds to load, and leases must be renewed meanwhile.
+_replayer = ThreadPoolExecutor(1, "replay")
 
 
 class Call(msgspec.Struct, array_like=True):
@@ -73,8 +76,10 @@ class Ledger:
 
     async def recover(self) -> None:
         """Go to the last entry, under the setup of that time. Call `reconfigure` next."""
-        if not (stored := await self._journal.read()):
-            return
+        if stored := await self._journal.read():
+            await asyncio.get_running_loop().run_in_executor(_replayer, self._replay, stored)
+
+    def _replay(self, stored: list[bytes]) -> None:
         try:
             snapshot = msgspec.msgpack.decode(stored[0], type=_Snapshot)
             entries = [msgspec.msgpack.decode(data, type=_Entry) for data in stored[1:]]
@@ -90,7 +95,6 @@ class Ledger:
         for entry in entries:
             self.confirm(entry.confirmed)
             self._apply(entry)
-            await asyncio.sleep(0)
         outlet.estimates_wanted = True
         outlet.counts.clear()
         outlet.trouble.clear()
@@ -109,12 +113,12 @@ class Ledger:
         return self._apply(entry)
 
     def _apply(self, entry: _Entry) -> list[Outgoing]:
-        started, results = time.process_time(), []
+        started, results = time.thread_time(), []
         for call in entry.calls:
             results += self.engine.process(call.messages, call.now, call.timers)
         self.position = entry.position
         self.unconfirmed += [message for message in results if message.qos]
-        self._replay_seconds += time.process_time() - started
+        self._replay_seconds += time.thread_time() - started
         return results
 
     async def reconfigure(self, setup: Setup, idle_after: float) -> list[Outgoing]:
@@ -131,7 +135,7 @@ class Ledger:
         return is_large or self._replay_seconds > bearable
 
     async def snapshot(self, idle_after: float) -> None:
-        started = time.process_time()
+        started = time.thread_time()
         for count, record in enumerate(self.engine.changes(), 1):
             self._records.put(record)
             if count % _RECORDS_AT_ONCE == 0:
@@ -139,7 +143,7 @@ class Ledger:
         self.engine.saved(self.engine.outlet.now - idle_after)
         records = list(self._records.all.values())
         data = _encode(_Snapshot(self.engine.head(), records, self.position, [*self.unconfirmed]))
-        self._snapshot_seconds, self._snapshot_bytes = time.process_time() - started, len(data)
+        self._snapshot_seconds, self._snapshot_bytes = time.thread_time() - started, len(data)
         self.entries = self._bytes = self._confirmed = 0
         self._replay_seconds = 0.0
         await self._journal.replace(data)
