@@ -98,7 +98,7 @@ class _Rhythm(NamedTuple):
 
 
 def _rhythm(pick: Pick, stamped: bool) -> _Rhythm:
-    gaps = np.concatenate([np.diff(s.stamps if stamped else s.arrivals) for s in pick.signals])
+    gaps = np.concatenate([signal.gaps(stamped) for signal in pick.signals])
     if not (gaps > 0).any():
         raise InputError(f"{pick.signals[0].name}: has too few messages to show how it reports")
     repeats, messages = np.sum([(s.repeats, s.messages) for s in pick.signals], axis=0)
@@ -110,7 +110,7 @@ def _has_good_clock(signal: Signal) -> bool:
         return False
     offset = abs(float(np.median(np.subtract(signal.stamps, signal.arrivals))))
     in_another_zone = 60 < offset < _WIDEST_ZONE and (offset + 60) % _HALF_HOUR < 120
-    return not in_another_zone and bool((np.diff(signal.stamps) > 0).mean() > 0.9)
+    return not in_another_zone and bool((signal.gaps(stamped=True) > 0).mean() > 0.9)
 
 
 def draft_config(
@@ -134,6 +134,8 @@ def draft_config(
         lines += ["", f"[{decoder}.inputs.{toml_key(input)}]", _line("topic", pick.topic)]
         if pick.field:
             lines.append(_line("field", pick.field))
+        if stream_field := next(filter(None, (s.stream_field for s in pick.signals)), None):
+            lines.append(_line("stream_field", stream_field, "several devices share the topic"))
         if stamped:
             lines.append(_line("time_field", pick.signals[0].time_field))
         if tick:

@@ -217,6 +217,25 @@ def test_init_puts_sensors_that_report_apart_on_a_clock(folder):
     assert (decoder["tick"], holds) == ("10s", {"power": "30s", "air": "5m"})
 
 
+def test_init_tells_apart_devices_that_share_a_topic(folder):
+    messages = [
+        (T0 + 10 * at + device, "rtl_433/pi/events", {"id": device, "watts": POWER[at - shift]})
+        for at in range(300)
+        for device, shift in ((7, 0), (8, 30))
+    ]
+    decoder, said = initialised(folder, messages, "--pick", "watts", "--states", "idle,busy")
+    assert decoder["inputs"]["watts"]["stream_field"] == "id" and "tick" not in decoder
+    assert "sequences: 2" in said
+    states = backtest("streamhmm.toml", messages)["streamhmm/watts/8/state"]
+    assert [each["state"] for each in states] == ["busy", "idle"] * 5
+
+
+@pytest.mark.parametrize("number", [lambda at: 7, lambda at: at, lambda at: at % 256])
+def test_init_takes_no_lone_device_or_counter_for_streams(folder, number):
+    messages = [(T0 + at, "t", {"id": number(at), "w": POWER[at % 300]}) for at in range(900)]
+    assert "stream_field" not in initialised(folder, messages, "--pick", "w")[0]["inputs"]["w"]
+
+
 def test_init_holds_a_plug_that_reports_only_changes(folder):
     messages = [(washer_days()[1][0][0], "zigbee2mqtt/washer/availability", {"state": "online"})]
     for seconds, watts, _ in washer_days()[1:3]:

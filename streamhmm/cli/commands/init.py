@@ -3,7 +3,6 @@
 import shlex
 import tomllib
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -116,7 +115,7 @@ def _list(signals: Sequence["Signal"]) -> None:
     width = min(60, max(map(len, ["topic#field", *shown])))
     click.echo(f"{'':>4}  {'topic#field':<{width}}  {'messages':>8}  {'every':>8}  latest")
     for number, (signal, name) in enumerate(zip(signals, shown, strict=True), 1):
-        gaps = [after - before for before, after in pairwise(signal.arrivals)]
+        gaps = signal.gaps().tolist()
         pace = f"{median(gaps):.3g}s" if gaps else "-"
         latest = quoted(signal.latest)
         click.echo(f"{number:>4}  {name:<{width}}  {signal.messages:>8}  {pace:>8}  {latest}")
