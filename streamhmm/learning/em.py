@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
 from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset
+from streamhmm.learning.rates import jumps_and_stays, learns_rates, refit_rates
 from streamhmm.model.emissions.base import Prior, proportions
+from streamhmm.model.emissions.gaussian import Gaussian
 from streamhmm.model.model import Model
 
 # Transitions get this share of a symbol's pseudo-count: enough to keep an unseen one possible,
@@ -24,7 +27,7 @@ class Statistics(NamedTuple):
     """All that learning needs of some steps."""
 
     first: Floats  # the expected number of sequences that start in each state
-    transitions: Floats  # (from, to)
+    transitions: Floats  # (from, to); in continuous time, as `jumps_and_stays` gives them
     emissions: dict[str, Floats]
 
     def plus(self, other: "Statistics", weight: float = 1.0) -> "Statistics":
@@ -105,16 +108,18 @@ class Trainer:
         return Statistics(first, posterior.transitions, emissions)
 
     def maximise(self, model: Model, statistics: Statistics) -> Model:
-        """What the model forbids stays forbidden, and timed motion stays as it is."""
+        """What the model forbids stays forbidden. Timed motion with a shortest stay is kept."""
         emissions = {
             name: emission.refit(statistics.emissions[name], self._prior_for(model.columns[name]))
             for name, emission in model.emissions.items()
         }
-        motion = model.motion
-        if not motion.timed:
-            counts = statistics.transitions * (motion.matrix > 0)
-            matrix = proportions(counts, motion.matrix, self.prior.pseudo_count * _TRANSITION_SHARE)
+        motion, pseudo_count = model.motion, self.prior.pseudo_count * _TRANSITION_SHARE
+        if learns_rates(model):
+            matrix = refit_rates(statistics.transitions, motion.matrix, pseudo_count)
             motion = replace(motion, matrix=matrix)
+        elif not motion.timed:
+            counts = statistics.transitions * (motion.matrix > 0)
+            motion = replace(motion, matrix=proportions(counts, motion.matrix, pseudo_count))
         initial = proportions(statistics.first, model.initial, 0.0)
         return Model(model.states, initial, motion, emissions, model.anomaly)
 
@@ -124,7 +129,7 @@ class Trainer:
 
 def infer(model: Model, data: Dataset) -> Posterior:
     """Which state each step was in, as far as the model and the labels can tell."""
-    if data.fully_labelled:
+    if data.fully_labelled and not learns_rates(model):
         return _counted(model, data)
     dynamics, total, weights = model.dynamics, 0.0, []
     counts = np.zeros((len(dynamics.initial), len(dynamics.initial)))
@@ -135,6 +140,9 @@ def infer(model: Model, data: Dataset) -> Posterior:
         weights.append(expected.smoothed if possible else np.zeros_like(expected.smoothed))
         if possible and not dynamics.timed:
             counts += expected.transitions
+        elif possible and sequence.times is not None and learns_rates(model):
+            before, after = whole.filtered(sequence)[:-1], expected.smoothed[1:]
+            counts += jumps_and_stays(model, before, after, np.diff(sequence.times).clip(0))
     smoothed = dynamics.show(weights[0] if len(weights) == 1 else np.concatenate(weights))
     if dynamics.shown is not None:
         # Only the last helper of a shortest stay has a choice of where to go.
@@ -150,19 +158,27 @@ def log_likelihood(model: Model, data: Dataset) -> float:
 def sequences(model: Model, data: Dataset) -> Iterator[whole.Sequence]:
     """In which a label rules out every other state."""
     dynamics = model.dynamics
-    symbols = data.symbols if data.labels is None else None
-    if symbols is None:
+    values = _quickly_weighed(model, data)
+    if values is None:
         evidence = model.evidence(data.values)
         if data.labels is not None:
             evidence[(data.labels != UNLABELLED)[:, None] & (data.label_weights() == 0)] = -np.inf
         evidence = dynamics.hide(evidence)
     for rows in data.sequences():
         times = data.times[rows] if dynamics.timed and data.times is not None else None
-        if symbols is None:
+        if values is None:
             sequence = whole.of_evidence(dynamics, evidence[rows], times)
         else:
-            sequence = model.encoded_sequence(symbols[rows], times)
+            sequence = model.encoded_sequence(values[rows], times)
         yield replace(sequence, opening=dynamics.ignorance) if data.midway else sequence
+
+
+def _quickly_weighed(model: Model, data: Dataset) -> NDArray[Any] | None:
+    """The values, if weighing them in the cache on both passes beats keeping their evidence."""
+    if data.labels is not None:
+        return None
+    first, *others = model.emissions.values()
+    return data.values if isinstance(first, Gaussian) and not others else data.symbols
 
 
 def _counted(model: Model, data: Dataset) -> Posterior:

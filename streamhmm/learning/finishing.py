@@ -12,7 +12,7 @@ from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import log_likelihood
 from streamhmm.model.model import Model
 
-_AS_WRITTEN = frozenset({"bins", "symbols", "rates"})
+_AS_WRITTEN = frozenset({"bins", "symbols"})
 _DISTRIBUTIONS = frozenset({"initial", "transitions", "probabilities", "weights", "priors"})
 _NEGLIGIBLE = 0.002  # of log-likelihood
 _NEGLIGIBLE_A_STEP = 1e-6

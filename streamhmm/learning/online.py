@@ -12,6 +12,7 @@ from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Posterior, Statistics, Trainer, infer, prior_of
 from streamhmm.learning.finishing import shortened
 from streamhmm.learning.scoring import run_filter
+from streamhmm.model.emissions.base import ratio
 from streamhmm.model.model import Model
 
 MAX_WAITING_STEPS = 100_000
@@ -135,7 +136,11 @@ class _Stepwise:
         )
         self._model, self._trainer = model, Trainer(prior_of(columns_of(imagined), 0.05))
         weights = np.eye(size)[path] * (_ANCHOR_STEPS * size / len(path))
-        posterior = Posterior(0.0, weights, _ANCHOR_STEPS * model.motion.matrix)
+        moves = _ANCHOR_STEPS * model.motion.matrix
+        if model.motion.continuous:  # one stay in each state, and the jump that ends it
+            leaving = model.motion.matrix.sum(axis=1, keepdims=True)
+            moves = ratio(model.motion.matrix + np.eye(size), leaving, np.zeros(size))
+        posterior = Posterior(0.0, weights, moves)
         self._anchor = self._trainer.gather(model, imagined, posterior)
         self._total: Statistics = self._anchor
 

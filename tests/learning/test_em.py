@@ -1,9 +1,10 @@
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 from hmmlearn import hmm
 from numpy.testing import assert_allclose
+from scipy.linalg import expm
 
 from streamhmm import InputError, Model, fit
 from tests.support.families import EMISSIONS, model_of, with_gaps
@@ -99,10 +100,43 @@ def test_a_shortest_stay_is_kept_and_the_rest_of_the_stay_is_learned(labelled):
     assert_allclose(found.transitions, true.transitions, atol=0.015)
 
 
-def test_a_continuous_time_model_learns_its_emissions():
+def test_a_continuous_time_model_learns_from_several_sequences():
     motion = {"mean_dwell": ["100s", "50s"]}
     data = model_of("gaussian", motion).at_interval(5).sample(6000, 0).observations
     start = model_of("gaussian", motion, mean=[1, 2])
     result = fit(data, start=start, times=np.tile(np.arange(3000) * 5, 2), lengths=[3000, 3000])
     assert_allclose(result.model.emissions["x"].mean, [0, 3], atol=0.15)
-    assert_allclose(result.model.motion.matrix, start.motion.matrix)
+    assert_allclose(result.model.motion.matrix, start.motion.matrix, rtol=0.1)
+
+
+def sightings(rates, steps, random):
+    """A continuous-time chain's states, at uneven times."""
+    generator, gaps = rates - np.diag(rates.sum(axis=1)), random.choice([0, 1, 4, 30], steps)
+    across, path = {gap: expm(generator * gap) for gap in set(gaps)}, [0]
+    for gap in gaps[1:]:
+        path.append(random.choice(len(rates), p=across[gap][path[-1]]))
+    return np.array(path), gaps.cumsum()
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_rates_are_learned_from_uneven_times_and_zeros_stay(labelled):
+    def timed(rates, emission):
+        return Model.from_table(
+            {"states": list("abc"), "rates": rates, "emissions": {"x": emission}}
+        )
+
+    rates, random = np.array([[0, 0.02, 0], [0.01, 0, 0.04], [0.1, 0, 0]]), np.random.default_rng(0)
+    path, times = sightings(rates, 4000, random)
+    readings = random.normal(4 * path, 1)
+    start = timed(0.2 * (rates > 0), {"family": "gaussian", "mean": [1, 3, 7], "std": [2] * 3})
+    options = {"pseudo_count": 0, "exact": True, "false_alarm_rate": None, "tolerance": 1e-3}
+    model = fit(readings, path if labelled else None, start=start, times=times, **options).model
+    assert_allclose(model.motion.matrix, rates, rtol=0.2, atol=0.002)
+    assert ((model.motion.matrix > 0) == (rates > 0)).all()
+    if not labelled:  # no rate can be bettered
+        emission = model.to_table()["emissions"]["x"]
+        best = timed(model.motion.matrix, emission).log_likelihood(readings, times)
+        for entry, factor in product(np.argwhere(rates), (0.95, 1.05)):
+            moved = model.motion.matrix.copy()
+            moved[*entry] *= factor
+            assert timed(moved, emission).log_likelihood(readings, times) < best
