@@ -12,14 +12,18 @@ _CUTS_TRIED = 256
 
 
 def level_edges(column: Column, most: int) -> Floats:
-    """Each value in a bin of its own if there is room; else bins that follow the readings."""
+    """Bins that follow the readings."""
     distinct, counts = np.unique(column.present, return_counts=True)
     # By the root of its count, one very common value does not use up most of the bins.
     cuts = [0]
     for cut in _spaced(np.sqrt(counts), most):
-        if column.is_few or distinct[cut] - distinct[cuts[-1]] >= _narrowest(column):
+        if distinct[cut] - distinct[cuts[-1]] >= _narrowest(column):
             cuts.append(cut)
     return _edges(distinct, cuts[1:])
+
+
+def every_edge(column: Column) -> Floats:
+    return _edges(column.distinct, list(range(1, len(column.distinct))))
 
 
 def telling_edges(values: Floats, labels: Indices, most: int) -> Floats:

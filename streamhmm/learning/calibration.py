@@ -1,6 +1,7 @@
 """Setting the anomaly threshold so that a stream that fits seldom raises the alarm."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,14 +21,17 @@ _MOST_CELLS = 10_000_000  # steps times states
 _HELD_OUT_STEPS = 100_000
 _HALVINGS = 9
 _LEAST_MARGIN = 0.1
+_DRIFTING = 1.5  # how much further the real score strays than the simulated one
+_LEAST_LOOKS = 5.0  # independent ones, that real readings are taken to give at the score
 
 
 def calibrated(
     model: Model, trainer: Trainer, data: Dataset, rate: float, random: np.random.Generator
-) -> Anomaly:
+) -> tuple[Anomaly, bool]:
     """The alarm is on for at most `rate` of held-out steps, and of steps that the model makes up.
 
-    Real readings show how the model is wrong, but may be too few to show a rare event.
+    Real readings show how the model is wrong, but may be too few to show a rare event. The flag
+    says that they are, and that they also drift, so that made-up steps cannot stand in for them.
     """
     hidden = len(model.dynamics.initial)
     steps = min(max(10_000, round(_ALARMED_STEPS / rate)), _MOST_CELLS // max(4, hidden))
@@ -41,11 +45,25 @@ def calibrated(
     if model.anomaly:
         rule = Anomaly(**rule.model_dump() | {"window": model.anomaly.window})
 
-    def with_margin(margin: float) -> Anomaly:
-        return Anomaly(**rule.model_dump() | {"threshold": round(rule.usual + margin, 3)})
+    margin = _margin(rule, samples, rate)
+    looks = max(_LEAST_LOOKS, len(samples[0]) / (2 * _memory(rule, samples[0], margin)))
+    seen = _margin(rule, samples[:1], 1 / looks)
+    drifts = looks < 1 / rate and seen > _DRIFTING * _margin(rule, samples[-1:], 1 / looks)
+    if drifts:
+        # Surprise grows as the square of a normal drift, so its tail is exponential.
+        margin = max(margin, seen * math.log(1 / rate) / math.log(looks))
+    return _with_margin(rule, margin), drifts
+
+
+def _with_margin(rule: Anomaly, margin: float) -> Anomaly:
+    return Anomaly(**rule.model_dump() | {"threshold": round(rule.usual + margin, 3)})
+
+
+def _margin(rule: Anomaly, samples: Sequence[Floats], rate: float) -> float:
+    """The least, over the usual score, that keeps the alarm within `rate` in each sample."""
 
     def suffices(margin: float) -> bool:
-        return all(with_margin(margin).alarms(sample).mean() <= rate for sample in samples)
+        return all(_with_margin(rule, margin).alarms(each).mean() <= rate for each in samples)
 
     low = high = _LEAST_MARGIN
     while high < 1e200 and not suffices(high):
@@ -53,7 +71,15 @@ def calibrated(
     for _ in range(_HALVINGS):
         middle = math.sqrt(low) * math.sqrt(high)
         low, high = (low, middle) if suffices(middle) else (middle, high)
-    return with_margin(high)
+    return high
+
+
+def _memory(rule: Anomaly, surprises: Floats, margin: float) -> int:
+    """The steps that it takes the score's autocorrelation to fall to 1/e."""
+    scores = _with_margin(rule, margin).scores(surprises)
+    power = np.abs(np.fft.rfft((scores - scores.mean()) / margin, 2 * len(scores))) ** 2
+    covariances = np.fft.irfft(power)
+    return max(1, int(np.argmax(covariances <= covariances[0] / math.e)))
 
 
 def _held_out(model: Model, trainer: Trainer, data: Dataset) -> Floats:

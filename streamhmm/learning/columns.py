@@ -11,6 +11,7 @@ from streamhmm.learning.dataset import Dataset
 from streamhmm.model.inputs import Input
 
 MAX_MAGNITUDE = 1e100  # sums of squares stay finite
+MOST_CODES = 64
 _FEW = 8  # distinct values, which are better taken as levels than as a measurement
 _ROUNDING = 0.4  # of the resolution: a Gaussian this wide puts all its mass on one value
 _LEAST_FLOOR = 1e-100
@@ -37,6 +38,11 @@ class Column:
     @cached_property
     def is_count(self) -> bool:
         return bool(self.distinct[0] >= 0 and (self.distinct % 1 == 0).all())
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whole numbers may stand for events, whose order then means nothing."""
+        return _FEW < len(self.distinct) <= MOST_CODES and self.is_count
 
     @property
     def is_binary(self) -> bool:

@@ -18,6 +18,7 @@ from streamhmm.learning.em import Trainer, log_likelihood, prior_of, with_initia
 from streamhmm.learning.encoding import MAX_LABELS, as_dataset, states_of_labels
 from streamhmm.learning.finishing import in_rising_order, shortened
 from streamhmm.learning.forms import Form, forms_for
+from streamhmm.learning.rates import learns_rates
 from streamhmm.learning.selection import MOST_AUTO_STATES, Search, Trial
 from streamhmm.model.inputs import Symbol
 from streamhmm.model.model import Model, Observations
@@ -181,7 +182,12 @@ class _Job:
         if not options.exact:
             model = shortened(model, data.sample(_RESTARTING))
         if (rate := options.false_alarm_rate) is not None:
-            anomaly = calibrated(model, trainer, data, rate, self.search.random)
+            anomaly, drifts = calibrated(model, trainer, data, rate, self.search.random)
+            if drifts:
+                self.notes.append(
+                    "the readings wander in ways that the states do not explain, so the anomaly"
+                    " threshold is extrapolated, and false alarms may be commoner than asked"
+                )
             model = Model(model.states, model.initial, model.motion, model.emissions, anomaly)
         self.report(1.0)
         return Fit(
@@ -210,9 +216,10 @@ class _Job:
         forms = forms_for(self.columns, data, self.options.family)
         expected = len(forms) * (1 if size else MOST_AUTO_STATES)
 
-        def tried(trial: Trial) -> None:
+        def tried(trial: Trial) -> Trial:
             self.trials.append(trial)
             self.report(_CHOSEN * len(self.trials) / expected)
+            return trial
 
         form, models = forms[0], []
         if expected > 1 and (data.labelled_steps or len(data)) >= _TOO_FEW_TO_CHOOSE:
@@ -245,9 +252,8 @@ class _Job:
         if not converged:
             notes.append(f"was still improving after {self.options.iterations} iterations")
         if model.continuous:
-            notes.append(
-                "the timing of the starting model is kept; only its emissions were learned"
-            )
+            if not learns_rates(model):
+                notes.append("with a shortest stay, a timed model learns only its emissions")
         elif forbidden := round(moves[model.transitions == 0].sum()):
             notes.append(
                 f"the labels make {forbidden} moves that the model forbids, and still does"

@@ -9,7 +9,7 @@ import numpy as np
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.kernels.compiler import Floats
 from streamhmm.learning import bins
-from streamhmm.learning.columns import Column
+from streamhmm.learning.columns import MOST_CODES, Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.encoding import MAX_SYMBOLS
 from streamhmm.model.emissions.base import Emission
@@ -40,7 +40,6 @@ _JOINT = ("tied", "full")
 _COMPONENTS = 3
 _FIRST_DF = 4.0
 _MOST_BINS = 12
-_MOST_CODES = 64  # whole numbers below it are taken as symbols by `categorical`
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,9 @@ class Form:
     def _one(self, kind: str, column: Column, data: Dataset, place: int, states: int) -> Emission:
         mean, std = np.full(states, column.centre), np.full(states, column.spread)
         if kind == "bins":
-            if data.labels is None or column.is_few:
+            if column.is_few or (column.may_be_codes and self.most_bins == MOST_CODES):
+                edges = bins.every_edge(column)
+            elif data.labels is None:
                 edges = bins.level_edges(column, _MOST_BINS)
             else:
                 edges = bins.telling_edges(data.values[:, place], data.labels, self.most_bins)
@@ -155,9 +156,13 @@ def forms_for(
 
 def _variants(form: Form, columns: Sequence[Column], data: Dataset) -> Iterator[Form]:
     sizes = [form]
-    cut = any(kind == "bins" and not c.is_few for kind, c in zip(form.kinds, columns, strict=True))
+    cut = [
+        c for kind, c in zip(form.kinds, columns, strict=True) if kind == "bins" and not c.is_few
+    ]
     if cut and data.labels is not None:
         sizes = [replace(form, name=f"bins ({n})", most_bins=n) for n in (_MOST_BINS, 5, 2)]
+    if any(column.may_be_codes for column in cut):
+        sizes.append(replace(form, name="bins (each value)", most_bins=MOST_CODES))
     for each in sizes:
         yield each
         if data.labels is not None and not data.fully_labelled:
@@ -182,7 +187,7 @@ def _settled(column: Column, family: str | None) -> str | None:
         raise InputError(f"{column.name}: bernoulli needs on/off, true/false or 1/0")
     if family == "categorical":
         top = column.distinct[-1]
-        is_code = top < _MOST_CODES or (top < MAX_SYMBOLS and len(column.distinct) > 0.9 * top)
+        is_code = top < MOST_CODES or (top < MAX_SYMBOLS and len(column.distinct) > 0.9 * top)
         return "categorical" if column.is_count and is_code else "bins"
     if family is None and len(column.distinct) == 1:
         return "gaussian"  # the same in every state, so it says nothing and refuses nothing

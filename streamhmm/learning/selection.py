@@ -1,8 +1,9 @@
 """Choosing a form and a number of states, by how they do on stretches of time left out."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -122,20 +123,23 @@ class Search:
         return total
 
     def choose(
-        self, forms: Sequence[Form], data: Dataset, size: int | None, tried: Callable[[Trial], None]
+        self,
+        forms: Sequence[Form],
+        data: Dataset,
+        size: int | None,
+        tried: Callable[[Trial], Trial],
     ) -> Trial:
         """The best form with `size` states, or for None the best number of states too."""
         if data.labels is not None:
-            trials = (self.try_with_labels(form, data) for form in forms)
-            return _best(trials, tried, _errs_less)
+            return _least_wrong([tried(self.try_with_labels(form, data)) for form in forms])
         luck = _LUCKY_NATS / len(data) + _NATS_A_STEP
         # Two forms differ by about a nat at each step, now one way and now the other.
         margin = 1.25 / math.sqrt(len(data))
 
         def best_form(count: int) -> Trial:
             starts = self.clusterings(data, count, _TRIAL_STARTS if count > 1 else 1)
-            trials = (self.try_without_labels(form, data, count, starts) for form in forms)
-            return _best(trials, tried, lambda new, old: new.loss < old.loss - margin)
+            trials = (tried(self.try_without_labels(form, data, count, starts)) for form in forms)
+            return reduce(lambda old, new: new if new.loss < old.loss - margin else old, trials)
 
         if size is not None:
             return best_form(size)
@@ -151,22 +155,18 @@ class Search:
         return best
 
 
-def _best(
-    trials: Iterable[Trial], tried: Callable[[Trial], None], beats: Callable[[Trial, Trial], bool]
-) -> Trial:
-    best = None
-    for trial in trials:
-        tried(trial)
-        if best is None or beats(trial, best):
-            best = trial
-    assert best is not None
-    return best
+def _least_wrong(trials: Sequence[Trial]) -> Trial:
+    """The first, unless others beat it; then the plainest of them within luck of their best."""
+    rivals = [trial for trial in trials if _errs_less(trial, trials[0])] or trials[:1]
+    fewest = min(sum(trial.mistakes) for trial in rivals)
+    return next(trial for trial in rivals if sum(trial.mistakes) <= fewest + math.sqrt(fewest))
 
 
 def _errs_less(new: Trial, old: Trial) -> bool:
-    """Mistakes come in bursts, so a gain counts if it is steady over the folds, or else large."""
+    """Mistakes come in bursts, so a gain must be steady over the folds, never a loss, or large."""
     gains = np.subtract(old.mistakes, new.mistakes)
     if gains.sum() <= math.sqrt(sum(old.mistakes)):
         return False
     is_steady = gains.mean() * math.sqrt(len(gains) - 1) > _STANDARD_ERRORS * gains.std()
-    return bool(is_steady) or sum(new.mistakes) + 2 < _DECISIVE * sum(old.mistakes)
+    is_large = sum(new.mistakes) + 2 < _DECISIVE * sum(old.mistakes)
+    return bool(is_steady or gains.min() >= 0 or is_large)

@@ -19,16 +19,18 @@ def guesses(
     columns: Sequence[Column], data: Dataset, states: int, random: np.random.Generator
 ) -> Iterator[Indices]:
     """Endless clusterings of the steps, by their values and their ranks, plain and averaged."""
-    views = [_features(columns, data, ranked) for ranked in (False, True)]
+    kinds = ["value", "rank", *(["code"] * any(column.may_be_codes for column in columns))]
+    views = [_features(columns, data, kind) for kind in kinds]
     windows = [window for window in _WINDOWS if window == 1 or 2 * window * states <= len(data)]
     for window, view in cycle(product(windows, views)):
         yield _clusters(_averaged(view, window), states, random)
 
 
-def _features(columns: Sequence[Column], data: Dataset, ranked: bool) -> Floats:
-    features = []
+def _features(columns: Sequence[Column], data: Dataset, kind: str) -> Floats:
+    features, ranked = [], kind != "value"
     for column, values in zip(columns, data.values.T, strict=True):
-        if column.input.symbols is not None or (ranked and column.is_few):
+        is_code = (ranked and column.is_few) or (kind == "code" and column.may_be_codes)
+        if column.input.symbols is not None or is_code:
             symbols, counts = np.unique(values[~np.isnan(values)], return_counts=True)
             features += [
                 values == symbol for symbol in symbols[np.argsort(-counts)][:_SYMBOLS_SEEN]

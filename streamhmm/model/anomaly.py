@@ -27,12 +27,15 @@ class Anomaly(Section):
         score += (min(surprise, ceiling) - score) / self.window
         return score, score > (clear if alarmed else self.threshold)
 
-    def alarms(self, surprises: Floats) -> NDArray[np.bool_]:
-        """What `next` says at each step of a new stream, all at once."""
-        ceiling, clear = self._levels
+    def scores(self, surprises: Floats) -> Floats:
+        """What `next` gives at each step of a new stream, all at once."""
+        ceiling, _ = self._levels
         fading = (1 - 1 / self.window) ** np.arange(_WINDOWS_REMEMBERED * self.window)
         excess = np.minimum(surprises, ceiling) - self.usual
-        scores = self.usual + np.convolve(excess, fading / self.window)[: len(excess)]
+        return self.usual + np.convolve(excess, fading / self.window)[: len(excess)]
+
+    def alarms(self, surprises: Floats) -> NDArray[np.bool_]:
+        scores, (_, clear) = self.scores(surprises), self._levels
         steps = np.arange(len(scores))
         raised = np.maximum.accumulate(np.where(scores > self.threshold, steps, -1))
         cleared = np.maximum.accumulate(np.where(scores <= clear, steps, -1))

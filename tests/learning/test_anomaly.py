@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from streamhmm import Decoder, fit
 from streamhmm.model.anomaly import Anomaly
@@ -37,6 +38,19 @@ def test_the_stated_rate_holds_on_new_readings(kind):
     path, readings = true.sample(20_000, 0)
     model = fit(readings, path, false_alarm_rate=0.02).model
     assert 0.005 < alarms_of(model, true.sample(50_000, 1).observations.tolist()).mean() < 0.03
+
+
+def test_wandering_readings_get_a_note_and_few_false_alarms():
+    random, rates = np.random.default_rng(0), []
+    for _ in range(4):
+        path = np.repeat(random.integers(0, 2, 200), 60)
+        wander = lfilter([1], [1, -0.9], random.normal(0, 0.44, len(path)))
+        readings = random.normal(5 * path + wander, 0.5)
+        result = fit(readings[:2000], path[:2000], family="gaussian")
+        assert any("wander" in note for note in result.notes)
+        rates.append(alarms_of(result.model, readings[2000:].tolist()).mean())
+    assert np.mean(rates) < 0.006
+    assert not fit(random.normal(5 * path, 1)[:2000], path[:2000], family="gaussian").notes
 
 
 def test_a_shift_raises_the_alarm_and_a_return_clears_it():

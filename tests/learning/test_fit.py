@@ -54,6 +54,29 @@ def test_two_days_of_a_washer_find_the_cycles_of_two_more(labelled):
     assert result.memoryless.changes > 100
 
 
+@pytest.mark.parametrize("fitted", [(0, 2), (2, 3)])
+def test_other_days_of_the_washer_serve_as_well(fitted):
+    days = washer_days()
+    seen, unseen = ([days[at][1:] for at in range(4) if (at in fitted) == side] for side in (1, 0))
+    model = fit(*np.hstack(seen), **QUICK).model
+    assert evaluate(model, *np.hstack(unseen)).filter.changes == 4
+
+
+def test_one_stray_reading_does_not_end_a_long_stay():
+    path = np.repeat([0, 1, 0], [8000, 500, 8000])
+    model = fit(900.0 * path, path, family="bins", **QUICK).model
+    assert model.filter([0, 0, 0, 900, 0, 900, 900]).argmax(axis=1)[:5].tolist() == [0] * 5
+    assert model.filter([0, 0, 0, 900, 900])[-1, 1] > 0.9
+
+
+def test_event_codes_are_told_apart_whatever_their_order():
+    random = np.random.default_rng(0)
+    path = sticky_path(2000, 2, random)
+    codes = 2 * random.integers(0, 10, 2000) + (path ^ (random.random(2000) < 0.1))
+    model = fit(codes, states=2, **QUICK).model
+    assert evaluate(model, codes, path).path.accuracy > 0.95
+
+
 def test_three_gaussians_on_two_values_are_finite_and_load(tmp_path):
     fit([0, 0, 0, 10, 10, 10], states=3, family="gaussian").model.save(tmp_path / "m.toml")
     assert np.isfinite(Model.load(tmp_path / "m.toml").log_likelihood([0, 5, 10]))

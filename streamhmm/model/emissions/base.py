@@ -91,7 +91,7 @@ def ratio(sums: Floats, weight: Floats, otherwise: Floats) -> Floats:
     return np.where(weight > NO_WEIGHT, sums / np.maximum(weight, NO_WEIGHT), otherwise)
 
 
-def proportions(counts: Floats, before: Floats, pseudo_count: float) -> Floats:
+def proportions(counts: Floats, before: Floats, pseudo_count: float | Floats) -> Floats:
     """Rows of probabilities. Pseudo-counts go only where `before` is above 0."""
     counts = counts + pseudo_count * (before > 0)
     return ratio(counts, counts.sum(axis=-1, keepdims=True), before)

@@ -15,6 +15,10 @@ from streamhmm.model.inputs import Input, Symbol, SymbolInput
 from streamhmm.model.parameters import Listed, by_name, distributions, in_order
 from streamhmm.schema import Section, located
 
+# Of a binned input's readings, this share is taken to be glitches that may land in any bin.
+# Otherwise one odd reading would outweigh any stay, however long, in which none was seen.
+_STRAY_SHARE = 0.001
+
 
 class Categorical(Emission):
     family = "categorical"
@@ -91,7 +95,10 @@ class Categorical(Emission):
         return counts[:-1, : len(self.probabilities)].T
 
     def refit(self, statistics: Floats, prior: Prior) -> Self:
-        probabilities = proportions(statistics, self.probabilities, prior.pseudo_count)
+        imagined = np.full((len(statistics), 1), prior.pseudo_count)
+        if self.bins is not None and prior.pseudo_count:
+            imagined = np.maximum(imagined, _STRAY_SHARE * statistics.mean(axis=1, keepdims=True))
+        probabilities = proportions(statistics, self.probabilities, imagined)
         return type(self)(probabilities, self.symbols, self.bins)
 
 
