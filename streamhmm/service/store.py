@@ -1,26 +1,31 @@
 """The SQLite file in `state_dir`: a checkpoint of every stream, and a journal since then."""
 
 import fcntl
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from zlib import crc32
 
+import structlog
+
 from streamhmm.engine.roster import Record
 from streamhmm.errors import InputError
+from streamhmm.service.witness import Witness, read_witness
+
+log = structlog.get_logger()
 
 FORMAT_VERSION = 1
 FILE_NAME = "streamhmm.db"
-# SQLite takes a damaged write-ahead log for one that ends there. This file knows how far the
-# journal had come. It is written after each entry and never synced, so it can only be behind.
 _WITNESS_NAME = "last-entry"
 
 _APPLICATION_ID = int.from_bytes(b"sHMM")
+# SQLite's two magic numbers, and what a power cut leaves of a header that was never synced.
+_LOG_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", bytes(4), b"")
 _SETTINGS = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = {8 << 20};
 """
 _SCHEMA = f"""
@@ -49,15 +54,12 @@ class Store:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 lock = stack.enter_context((folder / "lock").open("ab"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_new = not self.path.exists() or self._inspect()
-                flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if is_new else 0)
-                self._witness = os.open(self._witness_path, flags, 0o644)
-                stack.callback(os.close, self._witness)
-                if is_new:
-                    os.fsync(self._witness)
+                last_entry = self._inspect() if self.path.exists() else None
+                self._witness = Witness(self._witness_path, last_entry or 0)
+                stack.callback(self._witness.close)
                 self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
                 stack.callback(self._db.close)
-                self._db.executescript(_SETTINGS + (_SCHEMA if is_new else ""))
+                self._db.executescript(_SETTINGS + (_SCHEMA if last_entry is None else ""))
             except BlockingIOError:
                 raise InputError(
                     f"state_dir {folder} is in use by another daemon, which holds its lock;"
@@ -69,14 +71,15 @@ class Store:
                 raise InputError(f"{self.path}: {error}; check the disk and permissions") from None
             self.close = stack.pop_all().close
 
-    def _inspect(self) -> bool:
-        """Refuse a store that we must not write to, without writing. Return whether it is empty."""
-        last_entry = None
+    def _inspect(self) -> int | None:
+        """Refuse a store that we must not write to, without writing. Return as `_verify` does."""
+        log_start, last_entry = self._log_start(), None
+        if log_start not in _LOG_STARTS:
+            raise self.damaged("its write-ahead log is not one")
         try:
             # Given an empty file, SQLite would delete the write-ahead log beside it.
             if self.path.stat().st_size:
-                address = f"{self.path.absolute().as_uri()}?mode=ro"
-                with closing(sqlite3.connect(address, uri=True)) as db:
+                with closing(self._open_to_read()) as db:
                     last_entry = self._verify(db)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             kind = getattr(error, "sqlite_errorname", "")
@@ -85,15 +88,34 @@ class Store:
                 if kind.startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")):
                     raise
                 raise self.damaged(str(error)) from None
-        with suppress(FileNotFoundError):
-            if (
-                lost := int.from_bytes(self._witness_path.read_bytes()[:8]) - (last_entry or 0)
-            ) > 0:
+
+        witness = read_witness(self._witness_path)
+        if (lost := witness.last_entry - (last_entry or 0)) > 0:
+            if not (witness.is_copy and any(log_start) and last_entry is not None):
                 raise self.damaged(
                     f"its last {lost} writes are missing; to go on without their readings,"
                     f" delete {self._witness_path}"
                 )
-        return last_entry is None
+            log.warning("this copy of a store lacks the last writes of its original", writes=lost)
+        return last_entry
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{FILE_NAME}-{ending}")
+
+    def _log_start(self) -> bytes:
+        if not self._beside("wal").exists():
+            return b""
+        with self._beside("wal").open("rb") as file:
+            return file.read(4)
+
+    def _open_to_read(self) -> sqlite3.Connection:
+        """Even a read-only connection would make or rewrite the files beside the database."""
+        options = "mode=ro"
+        if not (self._beside("wal").exists() or self._beside("journal").exists()):
+            options += "&immutable=1"
+        elif self._beside("shm").exists():
+            options += "&readonly_shm=1"
+        return sqlite3.connect(f"{self.path.absolute().as_uri()}?{options}", uri=True)
 
     def _verify(self, db: sqlite3.Connection) -> int | None:
         """The number of the last entry, or None if there are no tables yet."""
@@ -109,6 +131,8 @@ class Store:
                 f"{self.path} has format version {version}, from a newer streamhmm."
                 f" This one reads version {FORMAT_VERSION}: upgrade, or use another folder."
             )
+        if version < 1:
+            raise self.damaged(f"there is no format version {version}")
         if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise self.damaged(" ".join(verdict.split()))
         for table, seed in (("notes", "0"), ("journal", "number"), ("streams", "status")):
@@ -144,8 +168,7 @@ class Store:
     def append(self, number: int, data: bytes) -> None:
         row = number, data, crc32(data, number)
         self._db.execute("REPLACE INTO journal VALUES (?, ?, ?)", row)
-        with suppress(OSError):
-            os.pwrite(self._witness, number.to_bytes(8), 0)
+        self._witness.write(number)
 
     def index(self, decoder: str) -> Iterable[tuple[str, int]]:
         return self._db.execute("SELECT name, status FROM streams WHERE decoder = ?", (decoder,))

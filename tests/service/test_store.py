@@ -6,10 +6,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from structlog.testing import capture_logs
 
 from streamhmm.engine.roster import Record, Status
 from streamhmm.errors import InputError
 from streamhmm.service.store import FILE_NAME, FORMAT_VERSION, Store
+from streamhmm.service.witness import Witness
 from tests.support.brokers import free_port
 from tests.support.daemons import Daemon
 
@@ -25,22 +27,27 @@ def contents(store):
 def killed(tmp_path):
     """A folder as a kill leaves it, with a checkpoint in the database and a journal in its log."""
     chance, folder = random.Random(0), tmp_path / "state"
-    with closing(Store(tmp_path / "live")) as store:
+    with closing(Store(folder)) as store:
         store.begin(7)
         store.put([Record("d", str(n), Status(n % 3), chance.randbytes(200)) for n in range(100)])
         store.set_note("checkpoint", chance.randbytes(100))
         store.commit()
-    with closing(Store(tmp_path / "live")) as store:
+    with closing(Store(folder)) as store:
         for number in range(8, 20):
             store.append(number, chance.randbytes(1000))
-        shutil.copytree(tmp_path / "live", folder)
-        return folder, contents(store)
+        files, expected = stored_bytes(folder), contents(store)
+    put_back(folder, files)
+    return folder, expected
 
 
 def stored_bytes(folder):
-    """All but SQLite's scratch file and files that hold nothing."""
-    files = [path for path in folder.iterdir() if not path.name.endswith("-shm")]
-    return {path.name: data for path in files if (data := path.read_bytes())}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "lock"}
+
+
+def put_back(folder, files):
+    """In place, which makes it the same store and not a copy."""
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
 
 
 def refusal(folder):
@@ -75,13 +82,12 @@ def test_damage_is_refused(killed, name, damage):
 
 
 @pytest.mark.parametrize("name", [FILE_NAME, LOG_NAME])
-def test_any_flipped_bit_is_refused_or_harmless(killed, tmp_path, name):
-    (original, expected), chance, folder = killed, random.Random(1), tmp_path / "copy"
-    data = (original / name).read_bytes()
+def test_any_flipped_bit_is_refused_or_harmless(killed, name):
+    (folder, expected), chance = killed, random.Random(1)
+    files = stored_bytes(folder)
+    data = files[name]
     for at in [*range(0, 100, 3), *range(3700, 4096, 7), *chance.sample(range(len(data)), 100)]:
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(original, folder)
-        (folder / name).write_bytes(flipped(data, at, 1 << chance.randrange(8)))
+        put_back(folder, files | {name: flipped(data, at, 1 << chance.randrange(8))})
         before = stored_bytes(folder)
         try:
             store = Store(folder)
@@ -104,9 +110,48 @@ def test_a_lost_log_is_refused_until_the_loss_is_accepted(killed):
 def test_a_write_torn_by_a_power_cut_is_no_damage(killed):
     folder, (*checkpoint, journal) = killed
     (folder / LOG_NAME).write_bytes((folder / LOG_NAME).read_bytes()[:-100])
-    (folder / "last-entry").write_bytes(journal[-2][0].to_bytes(8))
+    Witness(folder / "last-entry", journal[-2][0]).close()
     with closing(Store(folder)) as store:
         assert contents(store) == (*checkpoint, journal[:-1])
+
+
+@pytest.mark.parametrize("left", [b"", bytes(4), bytes(20), b"\xff" * 20, b"another file" * 400])
+def test_a_witness_garbled_by_a_power_cut_is_no_damage(killed, left):
+    folder, expected = killed
+    (folder / "last-entry").write_bytes(left)
+    with closing(Store(folder)) as store:
+        assert contents(store) == expected
+
+
+def test_a_copy_of_a_running_store_opens_as_it_was_at_some_moment(killed, tmp_path):
+    folder, expected = killed
+    with closing(Store(folder)) as store:
+        copy = shutil.copytree(folder, tmp_path / "copy")
+        store.append(20, b"written while the files were being copied")
+        shutil.copy(folder / "last-entry", copy)
+    for warnings in (1, 0):
+        with capture_logs() as events, closing(Store(copy)) as store:
+            assert (contents(store), len(events)) == (expected, warnings)
+
+
+def test_a_copy_without_its_log_is_refused(killed, tmp_path):
+    copy = shutil.copytree(killed[0], tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal"))
+    assert "last 12 writes are missing" in refusal(copy)
+
+
+def test_the_database_alone_is_enough_after_a_clean_stop(killed, tmp_path):
+    Store(killed[0]).close()
+    shutil.copy(killed[0] / FILE_NAME, tmp_path)
+    with closing(Store(tmp_path)) as store:
+        assert contents(store) == killed[1]
+
+
+@pytest.mark.parametrize("spared", [None, FILE_NAME])
+def test_garbage_over_every_file_is_refused(killed, spared):
+    files = {name: DAMAGE["garbage"](data) for name, data in stored_bytes(killed[0]).items()}
+    files.pop(spared, None)
+    put_back(killed[0], files)
+    assert "is damaged" in refusal(killed[0])
 
 
 def test_deleting_the_database_starts_afresh(killed):
@@ -130,6 +175,11 @@ def test_a_foreign_database_is_refused(tmp_path):
 def test_a_newer_store_is_refused(killed):
     execute(killed[0], f"PRAGMA user_version = {FORMAT_VERSION + 1}")
     assert "upgrade" in refusal(killed[0])
+
+
+def test_a_version_that_never_was_is_refused(killed):
+    execute(killed[0], "PRAGMA user_version = 0")
+    assert "no format version 0" in refusal(killed[0])
 
 
 def test_a_gap_in_the_journal_is_refused(killed):
