@@ -48,7 +48,8 @@ class Gathered:
         labels = None
         if words:
             cells = pl.concat(words).fill_null("")
-            spellings = cells.unique(maintain_order=True)
+            commonest_first = np.argsort(-cells.unique_counts().cast(int).to_numpy(), kind="stable")
+            spellings = cells.unique(maintain_order=True).gather(commonest_first)
             with located(f"{ranges.path if ranges else files[0].source}: the labels"):
                 states, codes = code_words(spellings.to_numpy(), MAX_LABELS)
             labels = cells.replace_strict(spellings, pl.Series(codes)).to_numpy().astype(np.intp)

@@ -48,7 +48,8 @@ def calibrated(
     margin = _margin(rule, samples, rate)
     looks = max(_LEAST_LOOKS, len(samples[0]) / (2 * _memory(rule, samples[0], margin)))
     seen = _margin(rule, samples[:1], 1 / looks)
-    drifts = looks < 1 / rate and seen > _DRIFTING * _margin(rule, samples[-1:], 1 / looks)
+    is_telling = len(samples[0]) >= _LEAST_LOOKS * rule.window and looks < 1 / rate
+    drifts = is_telling and seen > _DRIFTING * _margin(rule, samples[-1:], 1 / looks)
     if drifts:
         # Surprise grows as the square of a normal drift, so its tail is exponential.
         margin = max(margin, seen * math.log(1 / rate) / math.log(looks))

@@ -13,7 +13,7 @@ from streamhmm.model.inputs import Input
 MAX_MAGNITUDE = 1e100  # sums of squares stay finite
 MOST_CODES = 64
 _FEW = 8  # distinct values, which are better taken as levels than as a measurement
-_ROUNDING = 0.4  # of the resolution: a Gaussian this wide puts all its mass on one value
+_ROUNDING = 0.5  # of the resolution: a narrower Gaussian gives rounded values a total well over 1
 _LEAST_FLOOR = 1e-100
 
 

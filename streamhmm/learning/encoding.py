@@ -103,8 +103,8 @@ def input_for(readings: Sequence[object]) -> Input:
 def code_words(cells: Any, most: int, words: Sequence[str] = ()) -> tuple[tuple[str, ...], Indices]:
     """The distinct words, sorted, and each cell's index among them.
 
-    Letter case, outer spaces and the spelling of a number make no difference. A word that means
-    "missing" is UNLABELLED, unless it is one of `words`.
+    Letter case, outer spaces and the spelling of a number make no difference; the commonest
+    spelling is kept. A word that means "missing" is UNLABELLED, unless it is one of `words`.
     """
     if cells.ndim != 1:
         raise InputError("should have one entry for each step")
@@ -123,9 +123,9 @@ def code_words(cells: Any, most: int, words: Sequence[str] = ()) -> tuple[tuple[
         spellings = list(seen)
     keys = [_key(spelling, words) for spelling in spellings]
     names: dict[tuple[float, str], str] = {}
-    for key, spelling in zip(keys, spellings, strict=True):
-        if key is not None:
-            names.setdefault(key, str(spelling).strip() if key[1] else f"{key[0]:.15g}")
+    for at in np.argsort(-np.bincount(which), kind="stable").tolist():
+        if (key := keys[at]) is not None:
+            names.setdefault(key, str(spellings[at]).strip() if key[1] else f"{key[0]:.15g}")
     if len(names) > most:
         raise InputError(f"has {len(names)} different values, and the limit is {most}")
     index = {key: place for place, key in enumerate(sorted(names))}

@@ -260,7 +260,7 @@ class _Job:
             )
         for state, steps in zip(model.states, occupancy, strict=True):
             if steps < _TOO_FEW_TO_CHOOSE:
-                notes.append(f"state {quoted(state)} rests on only {steps:.0f} steps")
+                notes.append(f"state {quoted(state)} rests on only {steps:.0f} of the steps")
         for column in self.columns:
             if len(column.distinct) == 1:
                 notes.append(f"{column.name} never changes, so it tells nothing")

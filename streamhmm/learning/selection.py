@@ -32,6 +32,7 @@ _TRIAL_STARTS = 6
 
 # A later, less plain candidate has to win by more than luck would give it.
 _STANDARD_ERRORS = 2.0
+_FLICKER = 3  # mistakes: one wrong step, and the two changes around it
 _DECISIVE = 1 / 3  # a ratio of mistakes
 _LUCKY_NATS, _NATS_A_STEP = 4.0, 0.005
 _SHARE_OF_GAIN = 0.02  # what another state must add to what all the others explain
@@ -165,7 +166,7 @@ def _least_wrong(trials: Sequence[Trial]) -> Trial:
 def _errs_less(new: Trial, old: Trial) -> bool:
     """Mistakes come in bursts, so a gain must be steady over the folds, never a loss, or large."""
     gains = np.subtract(old.mistakes, new.mistakes)
-    if gains.sum() <= math.sqrt(sum(old.mistakes)):
+    if gains.sum() <= max(_FLICKER, math.sqrt(sum(old.mistakes))):
         return False
     is_steady = gains.mean() * math.sqrt(len(gains) - 1) > _STANDARD_ERRORS * gains.std()
     is_large = sum(new.mistakes) + 2 < _DECISIVE * sum(old.mistakes)

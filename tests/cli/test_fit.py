@@ -62,6 +62,11 @@ def test_files_and_streams_are_sequences_and_empty_labels_are_unknown(folder):
     assert Model.load("m.toml").transitions.diagonal().min() > 0.95
 
 
+def test_a_state_takes_its_labels_commonest_spelling(folder):
+    (folder / "s.csv").write_text("v,truth\n1,IDLE\n2, idle \n1,idle\n9,Busy\n")
+    assert summary("fit", "s.csv", "--label", "truth")["states"] == ["Busy", "idle"]
+
+
 def test_words_and_switches_become_symbols_and_bernoulli(folder):
     rows = "rain,ON,1,a\nnone,off,2.5,b\nRain,on,,a\nNA,OFF,3.5,b\n"
     (folder / "s.csv").write_text("sky,door,v,truth\n" + rows * 5)

@@ -172,6 +172,7 @@ def test_labels_name_the_states_in_any_spelling():
     labels = ["On", "on ", None, "off", "OFF", float("nan"), ""]
     result = fit([5, 5.1, 5, 0, 0.1, 0, 0], labels)
     assert (result.model.states, result.labelled_steps) == (("off", "On"), 4)
+    assert fit([1, 2, 3, 9], ["ON", "on", "on", "off"]).model.states == ("off", "on")
     assert fit([1, 2, 3], [10.0, 2.0, 2.0]).model.states == ("2", "10")
 
 
