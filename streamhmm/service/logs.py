@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from contextlib import suppress
+from typing import TextIO, cast
 
 import structlog
 from structlog.typing import Processor
@@ -10,9 +12,26 @@ from streamhmm.engine.outlet import Observer
 from streamhmm.wire.results import Error
 
 
+class _Stderr:
+    """A full disk or a closed pipe costs the line, and nothing else."""
+
+    def write(self, text: str) -> None:
+        if sys.stderr is not None:
+            # Past the buffer, where a line that cannot be written would spoil our exit status.
+            file = getattr(sys.stderr.buffer, "raw", sys.stderr.buffer)
+            with suppress(OSError):
+                file.write(text.encode(errors="backslashreplace"))
+
+    def flush(self) -> None:
+        pass
+
+
+_STDERR = cast(TextIO, _Stderr())
+
+
 def configure(level: str) -> None:
     renderers: list[Processor]
-    if sys.stderr.isatty():
+    if sys.stderr is not None and sys.stderr.isatty():
         # The default traceback shows local variables, and one of them may be a password.
         plain = structlog.dev.plain_traceback
         renderers = [structlog.dev.ConsoleRenderer(exception_formatter=plain, repr_native_str=True)]
@@ -25,9 +44,9 @@ def configure(level: str) -> None:
     structlog.configure(
         processors=[*common, *renderers],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(_STDERR),
     )
-    libraries = logging.StreamHandler()
+    libraries = logging.StreamHandler(_STDERR)
     libraries.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=common,
