@@ -40,6 +40,9 @@ class Loop(Protocol):
 
 async def serve(path: Path) -> None:
     """Run until SIGTERM or SIGINT. SIGHUP reads the config and its models again."""
+    hung_up, learning, events = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    # Not the loop's own kind of handler, which cannot be removed without SIGHUP turning fatal.
+    signal.signal(signal.SIGHUP, lambda *_: events.call_soon_threadsafe(hung_up.set))
     config, setup = load(path)
     check_credentials(config.broker)
     logs.configure(config.service.log_level)
@@ -47,10 +50,8 @@ async def serve(path: Path) -> None:
     with located(path):
         loop = _worker(vitals) if config.cluster else Daemon(vitals)
 
-    hung_up, learning, events = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
     if _learns(config):
         learning.set()
-    events.add_signal_handler(signal.SIGHUP, hung_up.set)
     on_first_compile(
         lambda: log.info("compiling kernels for this model size, which is done only once")
     )
@@ -59,6 +60,7 @@ async def serve(path: Path) -> None:
         events.add_signal_handler(number, loop.stop)
 
     async with AsyncExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
         if config.service.http:
             from streamhmm.service.http.server import http_server
 
@@ -126,35 +128,32 @@ async def _reload(
         try:
             loaded = await asyncio.to_thread(load, path)
             check_credentials(loaded.config.broker)
-        except InputError as error:
+            await asyncio.to_thread(warm_up, loaded.setup)
+        except Exception as error:  # of any kind, or no later SIGHUP would be heard
             vitals.reload_problem = str(error)
             log.error(
                 "the reload failed, so the old config and models keep running", cause=str(error)
             )
             continue
-        await asyncio.to_thread(warm_up, loaded.setup)
-        old, new = vitals.config, loaded.config
-        waiting = [
-            key for key in _RESTART_ONLY if getattr(old.service, key) != getattr(new.service, key)
-        ]
-        waiting += ["cluster"] * (old.cluster != new.cluster)
-        waiting += ["broker"] * (
-            old.broker != new.broker and (old.broker.embedded or new.broker.embedded)
-        )
-        if waiting:
-            log.warning("these settings change only at a restart", settings=waiting)
-            service = new.service.model_copy(
-                update={key: getattr(old.service, key) for key in _RESTART_ONLY}
-            )
-            broker = old.broker if "broker" in waiting else new.broker
-            new = new.model_copy(
-                update={"service": service, "cluster": old.cluster, "broker": broker}
-            )
+        new = _as_far_as_possible(vitals.config, loaded.config)
         vitals.reload_problem = None
         logs.configure(new.service.log_level)
         if _learns(new):
             learning.set()
         loop.reload(Loaded(new, loaded.setup))
+
+
+def _as_far_as_possible(old: Config, new: Config) -> Config:
+    """The new config, with the old value of each setting that only a restart can change."""
+    service = {key: getattr(old.service, key) for key in _RESTART_ONLY}
+    tables: dict[str, object] = {"cluster": old.cluster}
+    if old.broker.embedded or new.broker.embedded:
+        tables["broker"] = old.broker
+    waiting = [key for key, value in service.items() if getattr(new.service, key) != value]
+    waiting += [key for key, value in tables.items() if getattr(new, key) != value]
+    if waiting:
+        log.warning("these settings change only at a restart", settings=waiting)
+    return new.model_copy(update={**tables, "service": new.service.model_copy(update=service)})
 
 
 async def _notice_silence(vitals: Vitals) -> None:
