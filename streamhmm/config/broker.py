@@ -140,8 +140,8 @@ def _checked_url(url: str) -> SplitResult:
         raise InputError("url needs a host and a port above 0, as in mqtt://127.0.0.1:1883")
     if parts.fragment or "@" in parts.path + parts.query:
         raise InputError(f"url has a # or an @ after its host; {escape}")
-    if " " in parts.path + parts.query or b" " in host:
-        raise InputError("url holds a space")
+    if " " in parts.path + parts.query or b" " in host or not parts.geturl().isprintable():
+        raise InputError("url holds a space, or a character that cannot be printed")
     if parts.scheme.startswith("mqtt") and (parts.path.strip("/") or parts.query):
         raise InputError("url has a path, which only ws:// and wss:// take")
     return parts

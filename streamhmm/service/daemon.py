@@ -11,9 +11,8 @@ import structlog
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.service.backlog import Backlog
-from streamhmm.service.ledger import Entry, Ledger, Stopped
+from streamhmm.service.ledger import Entry, Ledger, Stopped, open_store
 from streamhmm.service.mqtt import Backoff, Link, LinkError, connect
-from streamhmm.service.store import Store
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming, Outgoing
 
@@ -57,7 +56,7 @@ class Daemon:
 
     async def run(self) -> None:
         vitals = self._vitals
-        with closing(Store(vitals.config.service.state_dir)) as store, suppress(Stopped):
+        with suppress(Stopped), closing(await open_store(vitals, self._stopping)) as store:
             self._ledger = Ledger(store, vitals.setup, vitals, self._stopping)
             await self._ledger.reconfigure(vitals.setup)
             self._ledger.engine.outlet.observers = vitals.observers
@@ -155,8 +154,8 @@ class Daemon:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
         wanted, previous = self._vitals.setup.subscriptions(), self._ledger.subscriptions
         await self._ledger.remember_subscriptions(sorted({*previous, *wanted}))
-        await link.subscribe(wanted, previous)
-        await self._ledger.remember_subscriptions(wanted)
+        if await link.subscribe(wanted, previous):
+            await self._ledger.remember_subscriptions(wanted)
 
     async def _turn(self, link: Link) -> None:
         """Wait for messages or for something to fall due, and deal with them."""

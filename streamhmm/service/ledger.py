@@ -16,7 +16,7 @@ from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
 from streamhmm.errors import InputError
 from streamhmm.service.mqtt import Redeliveries
-from streamhmm.service.store import Store, WriteError
+from streamhmm.service.store import NoRoom, Store, WriteError
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming, Outgoing
 
@@ -192,19 +192,39 @@ class Ledger:
                 break
             except WriteError as error:
                 self._store.roll_back()
-                if self._vitals.store_problem is None:
-                    with suppress(OSError):  # the log may be on the same disk
-                        log.error(
-                            "cannot write the store, so readings wait at the broker until we can",
-                            path=str(self._store.path),
-                            cause=str(error),
-                        )
-                self._vitals.store_problem = f"cannot write the store: {error}"
-            if self._stopping.is_set():
-                raise Stopped
-            await asyncio.sleep(_RETRY_SECONDS)
+                await _bear(error, self._vitals, self._stopping)
             with suppress(WriteError):
                 self._store.make_room()
-        if self._vitals.store_problem is not None:
-            self._vitals.store_problem = None
-            log.info("the store can be written again")
+        _note_writable(self._vitals)
+
+
+async def open_store(vitals: Vitals, stopping: asyncio.Event) -> Store:
+    """Return once it is open, however long the disk stays full."""
+    while True:
+        try:
+            store = Store(vitals.config.service.state_dir)
+        except NoRoom as error:
+            await _bear(error, vitals, stopping)
+        else:
+            _note_writable(vitals)
+            return store
+
+
+async def _bear(error: Exception, vitals: Vitals, stopping: asyncio.Event) -> None:
+    """Report a failed write, and wait until it is time to try again."""
+    if vitals.store_problem is None:
+        log.error(
+            "cannot write the store, so readings wait at the broker until we can",
+            path=str(vitals.config.service.state_dir),
+            cause=str(error),
+        )
+    vitals.store_problem = f"cannot write the store: {error}"
+    if stopping.is_set():
+        raise Stopped
+    await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _note_writable(vitals: Vitals) -> None:
+    if vitals.store_problem is not None:
+        vitals.store_problem = None
+        log.info("the store can be written again")

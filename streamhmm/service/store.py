@@ -1,5 +1,6 @@
 """The SQLite file in `state_dir`: a checkpoint of every stream, and a journal since then."""
 
+import errno
 import fcntl
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -42,6 +43,11 @@ _SCHEMA = f"""
 
 # What a full or failing disk raises. The transaction is lost, and can be tried again.
 WriteError = sqlite3.OperationalError
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
+
+
+class NoRoom(InputError):
+    """The disk is too full to open the store."""
 
 
 class Store:
@@ -66,9 +72,11 @@ class Store:
                     " stop that one, or give this one a state_dir and a client_id of its own"
                 ) from None
             except OSError as error:
-                raise InputError(f"state_dir {folder}: {error.strerror}") from None
+                kind = NoRoom if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+                raise kind(f"state_dir {folder}: {error.strerror}") from None
             except WriteError as error:
-                raise InputError(f"{self.path}: {error}; check the disk and permissions") from None
+                kind = NoRoom if error.sqlite_errorname in _NO_ROOM else InputError
+                raise kind(f"{self.path}: {error}; check the disk and permissions") from None
             self.close = stack.pop_all().close
 
     def _inspect(self) -> int | None:

@@ -27,7 +27,11 @@ def read_password(config: BrokerConfig) -> str | None:
         return None
     else:
         password = config.password.get_secret_value()
-    if len(password.encode()) > _LONGEST_PASSWORD:
+    try:
+        size = len(password.encode())
+    except UnicodeEncodeError:  # the environment can hold any bytes
+        raise InputError("broker.password: is not UTF-8 text") from None
+    if size > _LONGEST_PASSWORD:
         raise InputError(f"broker: the password is longer than {_LONGEST_PASSWORD} bytes")
     return password
 

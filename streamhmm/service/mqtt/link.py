@@ -78,11 +78,11 @@ class Link:
         """Messages that the broker refused, or that were beyond its limits."""
         return self._outbox.rejected
 
-    async def subscribe(self, wanted: Sequence[str], previous: Sequence[str] = ()) -> None:
+    async def subscribe(self, wanted: Sequence[str], previous: Sequence[str] = ()) -> bool:
         """Subscribe at QoS 1 to filters that do not overlap, and drop those only in `previous`.
 
         While filters change, a spare copy of a message may arrive with no topic and no payload.
-        Behind a huge backlog this returns early, and `receive` raises any refusal.
+        Behind a huge backlog this returns False early, and `receive` raises any refusal.
         """
         limits = self._connack.properties if self._connack else None
         identifiers = limits is not None and getattr(
@@ -106,10 +106,11 @@ class Link:
             raise
         if change.done():
             change.result()
-            return
+            return True
         change.add_done_callback(self._on_late_change)
         if not self._inbox.overflowing:
             raise self._lose(LinkError("the broker did not answer our subscription"))
+        return False
 
     async def receive(self, timeout: float | None = None) -> list[Incoming]:
         """What has arrived, or [] after `timeout` seconds or a `wake`.
@@ -261,10 +262,9 @@ class Link:
         elif kind == DISCONNECT:
             reason = str(internals.decode_disconnect(header, body, self._version).reason or "")
             cause_text = f"the broker disconnected us: {reason or 'no reason given'}"
-            if taken_over := reason == "Session taken over":
+            if reason == "Session taken over":
                 cause_text += "; another client uses our client_id"
-            refused = reason == "Not authorized"
-            self._lose(LinkError(cause_text, refused=refused, taken_over=taken_over))
+            self._lose(LinkError(cause_text, refused=reason == "Not authorized"))
         elif not self._connack:
             self._lose(LinkError("the answer is not MQTT; check the scheme and the port in url"))
 

@@ -35,6 +35,7 @@ def test_a_login_leaves_the_url():
         ({"url": "mqtt://a..b"}, "malformed host"),
         ({"url": "mqtt://ann:s3cret/x@hub"}, "%2F"),
         ({"url": "ws://ann:12/s3cret@hub"}, "%2F"),
+        ({"url": "ws://hub/?s3cret\udcff"}, "cannot be printed"),
         ({"url": "mqtt://hub/topic"}, "has a path"),
         ({"url": "mqtt://ann:s3cret@hub", "password": "s3cret"}, "also given"),
         ({"password": "s3cret"}, "needs a username"),

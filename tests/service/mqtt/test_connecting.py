@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+import ssl
 import subprocess
 import threading
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.errors import InputError
 from streamhmm.service.mqtt import LinkError, check_credentials, connect
+from streamhmm.service.mqtt.errors import from_socket_error
 from streamhmm.wire.messages import Outgoing
 from tests.support.brokers import Certificates, Mosquitto, free_port
 from tests.support.links import collect, numbered, payloads, saying, scripted_broker
@@ -143,6 +145,18 @@ async def test_a_hanging_connect_times_out_or_is_cancelled(scheme):
         with pytest.raises(asyncio.CancelledError):
             await attempt
         assert all(each.daemon for each in threading.enumerate() if each.name == "mqtt-dial")
+
+
+@pytest.mark.parametrize(("code", "refused"), [(9, False), (10, True)], ids=["early", "expired"])
+def test_a_certificate_from_the_future_waits_for_our_clock(code, refused):
+    error = ssl.SSLCertVerificationError()
+    error.verify_code, error.verify_message = code, "out of its time"
+    assert from_socket_error(error).refused == refused
+
+
+def test_a_password_that_is_not_text_is_a_mistake():
+    with pytest.raises(InputError, match="not UTF-8"):
+        check_credentials(BrokerConfig(username="ann", password="s3cret\udcff"))
 
 
 def test_unusable_files_are_named(tmp_path):

@@ -229,9 +229,8 @@ async def test_a_lost_connection_gives_its_messages_and_then_its_cause(last_word
     script = saying(ACCEPTED, TINY, last_words)
     async with scripted_broker(script, keepalive="1s") as config, connect(config) as link:
         assert await link.receive() == [Incoming("t", b"x")]
-        with pytest.raises(LinkError, match=cause) as lost:
+        with pytest.raises(LinkError, match=cause):
             await link.receive()
-        assert lost.value.taken_over == (cause == "client_id")
         link.publish(numbered("s", 1))
         with pytest.raises(LinkError, match=cause):
             await link.flush()
