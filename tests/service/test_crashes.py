@@ -14,9 +14,8 @@ import numpy as np
 import pytest
 
 from tests.support.brokers import Client, Mosquitto, free_port
-from tests.support.daemons import Daemon
 from tests.support.engines import joined_path, payloads
-from tests.support.needs import ROOT
+from tests.support.forks import Daemon
 from tests.support.traffic import MODEL, Traffic, offline_path
 
 KILLS = int(os.environ.get("KILLS", "4"))
@@ -41,17 +40,13 @@ def daemon(request, tmp_path, broker):
     made.kill()
 
 
-def start_doomed(daemon, point, wait=True):
-    daemon.start(wait, launcher=("-m", "tests.support.killer", *point.split()), cwd=ROOT)
-
-
 def await_death(daemon):
     assert daemon.process.wait(60) == -signal.SIGKILL, daemon.log
 
 
 def survives(daemon, traffic, point, meanwhile=lambda: None, **parts):
     daemon.write(model=MODEL, **parts)
-    start_doomed(daemon, point)
+    daemon.start(doom=point)
     traffic.send(5)
     with traffic.flowing():
         meanwhile()
@@ -95,10 +90,10 @@ def test_a_kill_during_a_reload(daemon, traffic, point):
 
 
 def test_a_kill_during_recovery(daemon, traffic):
-    start_doomed(daemon, "before Link.acknowledge 40")
+    daemon.start(doom="before Link.acknowledge 40")
     with traffic.flowing():
         await_death(daemon)
-    start_doomed(daemon, "after Ledger.apply 20", wait=False)
+    daemon.start(wait=False, doom="after Ledger.apply 20")
     await_death(daemon)
     assert not daemon.events("ready")
     daemon.start()
@@ -107,7 +102,7 @@ def test_a_kill_during_recovery(daemon, traffic):
 
 def test_kills_during_the_very_first_start(daemon, traffic):
     for point in ("after Store.__init__", "before Store.commit", "after Link.subscribe"):
-        start_doomed(daemon, f"{point} 1", wait=False)
+        daemon.start(wait=False, doom=f"{point} 1")
         await_death(daemon)
     traffic.send(20)
     daemon.start()

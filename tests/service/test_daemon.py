@@ -12,10 +12,11 @@ import pytest
 from hmmlearn import hmm
 
 from streamhmm import Model
-from tests.support import datasets
+from tests.support import daemons, datasets
 from tests.support.brokers import Client, Mosquitto, free_port
-from tests.support.daemons import Daemon, eventually
+from tests.support.daemons import eventually
 from tests.support.engines import M, config_text, joined_path, payloads
+from tests.support.forks import Daemon
 from tests.support.needs import ROOT
 
 ABB = [0.727273, 0.410526, 0.213610]
@@ -54,7 +55,7 @@ def statuses(client, count):
 @both_protocols
 def test_decodes_and_stops_cleanly(tmp_path, broker, protocol):
     client = broker.client("streamhmm/#")
-    with Daemon(tmp_path, broker.url, broker=protocol) as daemon:
+    with daemons.Daemon(tmp_path, broker.url, broker=protocol) as daemon:
         for payload in ("a", b"\xff\xfe", "b", '{"v":', "b"):
             client.publish("s/1", payload)
         assert beliefs(client, 3) == ABB

@@ -1,8 +1,11 @@
-"""The daemon with a full disk, too much to do, a guarded broker, or an early SIGTERM."""
+"""The daemon with a full disk, too much to do, a guarded broker, or ill-timed signals."""
 
+import os
 import resource
 import signal
 import socket
+import subprocess
+import sys
 import time
 import urllib.error
 import urllib.request
@@ -11,9 +14,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.daemon import megabytes
+from tests.support import daemons
 from tests.support.brokers import Mosquitto, free_port
-from tests.support.daemons import Daemon, eventually
+from tests.support.daemons import eventually
 from tests.support.engines import payloads
+from tests.support.forks import Daemon
 from tests.support.traffic import MODEL, Traffic
 
 
@@ -70,6 +75,37 @@ def test_a_full_disk_stops_acknowledgements_until_there_is_room(tmp_path, protoc
         traffic.verify()
 
 
+def test_a_start_on_a_full_disk_waits_for_room(tmp_path, broker):
+    port = free_port()
+    with Daemon(tmp_path, broker.url, model=MODEL, service=f'http = "127.0.0.1:{port}"') as daemon:
+        traffic = Traffic(broker)
+        traffic.send(5)
+        daemon.stop()
+        traffic.send(5)
+        daemon.start(wait=False, largest_file=4096).wait_for("cannot write the store")
+        assert health(port) == 503
+        limit_files(daemon, resource.RLIM_INFINITY)
+        traffic.verify()
+        assert health(port) == 200
+
+
+def test_a_log_that_cannot_be_written_costs_only_its_lines(tmp_path, broker):
+    client, config = broker.client("streamhmm/#"), Daemon(tmp_path, broker.url).config
+    gone, pipe = os.pipe()
+    os.close(gone)
+    with subprocess.Popen([sys.executable, "-m", "streamhmm", "run", config], stderr=pipe) as run:
+        os.close(pipe)
+        try:
+            client.wait_for(list, 60)
+            for payload in ("a", "z", "b"):
+                client.publish("s/1", payload)
+            client.wait_for(lambda got: len(payloads(got, "estimate")) == 2)
+            run.terminate()
+            assert run.wait(30) == 0
+        finally:
+            run.kill()
+
+
 def test_a_disk_that_fills_again_and_again_under_load(tmp_path, broker):
     with Daemon(tmp_path, broker.url, model=MODEL, service='idle_after = "20ms"') as daemon:
         traffic, log = Traffic(broker), tmp_path / "state/streamhmm.db-wal"
@@ -121,9 +157,9 @@ def catches_sigterm(process):
     return int(status.partition("SigCgt:")[2].split()[0], 16) >> (signal.SIGTERM - 1) & 1
 
 
-@pytest.mark.parametrize("delay", [0, 0.2, 0.4, 0.6, 0.8])
+@pytest.mark.parametrize("delay", [0, 0.3, 0.6, 0.9])
 def test_sigterm_during_start_up(tmp_path, broker, delay):
-    daemon = Daemon(tmp_path, broker.url).start(wait=False)
+    daemon = daemons.Daemon(tmp_path, broker.url).start(wait=False)
     try:
         eventually(lambda: catches_sigterm(daemon.process))  # Python itself has started
         time.sleep(delay)
@@ -131,6 +167,42 @@ def test_sigterm_during_start_up(tmp_path, broker, delay):
         assert "Traceback" not in daemon.log
     finally:
         daemon.kill()
+
+
+def test_sighup_at_any_moment_from_start_up_to_exit(tmp_path, broker):
+    client, daemon = broker.client("streamhmm/#"), daemons.Daemon(tmp_path, broker.url)
+
+    def hang_up_until(done):
+        eventually(lambda: daemon.process.send_signal(signal.SIGHUP) or done())
+
+    daemon.start(wait=False)
+    try:
+        eventually(lambda: catches_sigterm(daemon.process))
+        hang_up_until(lambda: daemon.events("ready"))
+        client.publish("s/1", "a")
+        hang_up_until(lambda: payloads(client.messages, "estimate"))
+        daemon.process.terminate()
+        hang_up_until(lambda: daemon.process.poll() is not None)
+        assert (daemon.process.returncode, "Traceback" in daemon.log) == (0, False)
+    finally:
+        daemon.kill()
+
+
+def test_a_refused_subscription_ends_the_daemon_before_it_is_online(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as strict:
+        strict.settimeout(60)
+        url = f"mqtt://127.0.0.1:{strict.getsockname()[1]}"
+        daemon = Daemon(tmp_path, url, broker='protocol = "3.1.1"').start(wait=False)
+        try:
+            with strict.accept()[0] as connection:
+                connection.recv(1000)
+                connection.sendall(b"\x20\2\0\0")
+                connection.sendall(b"\x90\4" + connection.recv(1000)[2:4] + b"\x80\x80")
+                assert daemon.process.wait(30) == 2
+                assert connection.recv(1000) == b""
+        finally:
+            daemon.kill()
+    assert "refused the subscription" in daemon.log
 
 
 @pytest.mark.parametrize("answer", [b"", b"\x20\2\0\0"], ids=["connecting", "subscribing"])

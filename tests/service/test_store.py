@@ -13,7 +13,7 @@ from streamhmm.errors import InputError
 from streamhmm.service.store import FILE_NAME, FORMAT_VERSION, Store
 from streamhmm.service.witness import Witness
 from tests.support.brokers import free_port
-from tests.support.daemons import Daemon
+from tests.support.forks import Daemon
 
 LOG_NAME = f"{FILE_NAME}-wal"
 

@@ -1,15 +1,10 @@
-"""Runs the command line, and kills the process at one call of one method.
-
-python -m tests.support.killer before|after Class.method NTH run CONFIG
-"""
+"""Kills the process at one call of one method."""
 
 import inspect
 import itertools
 import os
 import signal
-import sys
 
-from streamhmm.cli.main import main
 from streamhmm.engine.engine import Engine
 from streamhmm.service.ledger import Ledger
 from streamhmm.service.mqtt import Link
@@ -19,6 +14,7 @@ CLASSES = {each.__name__: each for each in (Engine, Ledger, Link, Store)}
 
 
 def arm(when, target, nth):
+    """`when` is before or after, and `target` is Class.method."""
     owner, name = target.split(".")
     method, calls = getattr(CLASSES[owner], name), itertools.count(1)
 
@@ -39,8 +35,3 @@ def arm(when, target, nth):
         return result
 
     setattr(CLASSES[owner], name, awaited if inspect.iscoroutinefunction(method) else plain)
-
-
-if __name__ == "__main__":
-    arm(*sys.argv[1:4])
-    main(sys.argv[4:])
