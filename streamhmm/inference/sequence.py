@@ -14,6 +14,7 @@ from streamhmm.kernels import forward as recursions
 from streamhmm.kernels import viterbi as trellis
 from streamhmm.kernels.chain import Chain, unpack
 from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BEST
 from streamhmm.kernels.stretch import UNINDEXED, Stretch
 
@@ -59,7 +60,7 @@ class Expectations(NamedTuple):
 
     log_likelihood: float
     smoothed: Floats
-    transitions: Floats  # (from, to) expected counts; zeros unless they were asked for
+    transitions: Floats  # (from, to) expected counts; empty unless they were asked for
 
 
 def log_likelihood(sequence: Sequence) -> float:
@@ -87,7 +88,7 @@ def expectations(sequence: Sequence, count: bool = True) -> Expectations:
     dynamics, states = sequence.dynamics, len(sequence.dynamics.initial)
     posterior = np.empty((sequence.steps, states))
     exponents = posterior if dynamics.chain.mixing else np.empty_like(posterior)  # else unused
-    counts = np.zeros(dynamics.reverse.weights.shape[2] if count else 0)
+    counts = aligned_zeros(dynamics.reverse.weights.shape[2] if count else 0)
     total = _forward(sequence, posterior, exponents)
     future = dynamics.ignorance.copy()
     for start, stop in reversed([] if total is None else sequence.stretches()):

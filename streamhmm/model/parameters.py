@@ -15,6 +15,7 @@ from streamhmm.schema import located
 Listed = Annotated[Any, WithJsonSchema({"type": ["array", "object"]})]
 
 _FLOAT32_ROUNDING = 1e-6
+_LEAST_SCALE = 1e-150  # whose reciprocal can still be squared
 _MOST_ROUNDING = 0.05
 
 
@@ -73,6 +74,7 @@ def require(holds: Any, values: Floats, names: Sequence[str], what: str) -> None
 def positive(given: Any, names: Sequence[str]) -> Floats:
     values = numbers(given, names)
     require(values > 0, values, names, "above 0")
+    require(values >= _LEAST_SCALE, values, names, f"at least {_LEAST_SCALE:g}")
     return values
 
 

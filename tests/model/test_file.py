@@ -98,9 +98,10 @@ def test_a_mistake_names_the_file_the_key_and_the_cause(tmp_path, old, new, mess
     assert message in str(caught.value)
 
 
-def test_a_deviation_of_zero_is_refused():
-    with pytest.raises(InputError, match="std: s1: 0 should be above 0"):
-        Model.gaussian([1, 0], np.eye(2), [0, 1], [1, 0])
+@pytest.mark.parametrize(("std", "message"), [(0, "0 should be above 0"), (1e-200, ".* at least")])
+def test_a_deviation_too_small_to_divide_by_is_refused(std, message):
+    with pytest.raises(InputError, match=f"std: s1: {message}"):
+        Model.gaussian([1, 0], np.eye(2), [0, 1], [1, std])
 
 
 def test_a_value_on_an_edge_goes_up():
