@@ -104,9 +104,12 @@ class Engine:
         return self.outlet.take()
 
     def finish(self) -> list[Outgoing]:
-        """End every episode."""
+        """There are no more messages: take the steps up to now, and end every episode."""
         for track in self.tracks.values():
-            track.end(track.roster.everyone())
+            streams = track.roster.everyone()
+            for stream in streams:
+                track.timeline.stop_waiting(stream, self.outlet.now)
+            track.end(streams)
         return self.outlet.take()
 
     def announce(self) -> list[Outgoing]:

@@ -22,6 +22,8 @@ class Clock(msgspec.Struct, array_like=True, gc=False):
     late_since: float | None = None
     next_tick: int | None = None
     waiting: list[tuple[float, float, Values]] = []  # time, when it leaves, values
+    strays: list[float] | None = None  # the disbelieved times of the last readings that wait
+    is_disputed: bool = False  # one input has set it back from where another had taken it
 
     @property
     def is_running(self) -> bool:

@@ -1,7 +1,14 @@
 """Turning a stream's readings, as they arrive, into steps in the order of their times.
 
 A stream has its own clock: ours, plus the offset that its readings' times show. So ticks work
-alike for a device whose clock is off, a backlog, and a recording from years ago.
+alike for a device whose clock is off, a backlog, and a recording from years ago. Throughout,
+`now` is by our clock and `time` by the stream's.
+
+A reading is first given a time. Its own is one of three kinds:
+- timely: no step has passed it. It counts, and may move the stream's clock ahead.
+- late: a step has passed it. If that goes on, it is the stream's clock that gets set back.
+- stray: too far off to believe. Its arrival counts, unless the next readings bear it out.
+Then it waits for earlier ones, and becomes a step or goes to the ticker.
 """
 
 import math
@@ -12,17 +19,22 @@ from operator import itemgetter
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Batch
 from streamhmm.engine.stream import Clock, Stream
-from streamhmm.engine.ticks import Held, gather, tick_of
+from streamhmm.engine.ticker import INSTANT, Ticker
+from streamhmm.engine.ticks import Held, tick_of
 from streamhmm.wire.readings import Values
 from streamhmm.wire.times import format_time
 
-_DAY = 86_400.0
-_PATIENCE = 60.0  # readings that stay late for this long mean that the device's clock was set back
-_BACKLOG = 5.0
-_MOST_WAITING = 10_000
+Trouble = tuple[str, str]  # its kind and its cause
 
-# Catching up shares these steps among the streams, within the bounds for one stream.
-_CATCH_UP_STEPS, _LEAST_CATCH_UP, _MOST_CATCH_UP = 200_000, 360, 20_000
+_DAY = 86_400.0
+_YEAR = 365 * _DAY  # also the end of 1970, where a clock that was never set starts
+_DECADE = 10 * _YEAR
+_PATIENCE = 60.0  # readings that stay late for this long mean that the device's clock was set back
+_JITTER = 5.0  # how much the time in transit may vary, short of a backlog
+_MOST_WAITING = 10_000
+_NEVER = -math.inf
+
+_TIME, _LEAVES = itemgetter(0), itemgetter(1)  # of a reading that waits
 
 
 class Timeline:
@@ -35,190 +47,223 @@ class Timeline:
         break_off: Callable[[Stream], None],
         population: Callable[[], int],
     ) -> None:
-        self._columns, self._tick, self._batch = setup.columns, setup.config.tick, batch
-        self._break_off, self._population = break_off, population
-        timed = any(source.time_field for source in setup.sources)
+        tick, timed = setup.config.tick, any(source.time_field for source in setup.sources)
+        self._width, self._batch = len(setup.columns), batch
+        self._ticker = Ticker(tick, setup.columns, batch, break_off, population) if tick else None
         self._allowance = setup.config.late_allowance if timed else 0.0
-        self.is_needed = timed or self._tick is not None
+        self.is_needed = timed or tick is not None
         self.is_behind = False  # whether a reading with a time had long been on its way
         # Ticks cannot be taken back, so they trust a jump ahead far less.
-        self._furthest_ahead = _DAY if self._tick is None else max(300.0, 10 * self._tick)
-
-    def clock_of(self, stream: Stream) -> Clock:
-        if stream.clock is None:
-            held = tuple(Held() for _ in self._columns) if self._tick else ()
-            stream.clock = Clock(newest=[-math.inf] * len(self._columns), held=held)
-        return stream.clock
+        self._furthest_ahead = _DAY if tick is None else max(300.0, 10 * tick)
 
     def admit(
         self, stream: Stream, time: float | None, values: Values, now: float
-    ) -> tuple[str, str] | None:
-        """Take a reading. Return the kind and the cause of any trouble with its time."""
-        clock, trouble = self.clock_of(stream), None
-        if self._tick and time is not None and clock.offset is not None:
-            self.is_behind |= now + clock.offset - time > max(_BACKLOG, self._allowance)
+    ) -> Trouble | None:
+        """Take a reading, with its own time if it has one."""
+        clock = self._clock_of(stream)
         if time is not None and self._is_stray(clock, time, now):
-            cause = f"{format_time(time)} is far from the stream's time, so its arrival counts"
-            time, trouble = None, ("time", cause)
+            return self._take_stray(stream, clock, time, values, now)
+        clock.strays = None
         if time is None:
-            time = max(now + (clock.offset or 0.0), clock.latest)
-        elif (reached := self._reached(clock)) > time and not self._was_set_back(
-            stream, clock, time, now
-        ):
-            # The newest word from an input still holds, though its own moment has passed.
-            counts = all(v is None or time >= t for v, t in zip(values, clock.newest, strict=True))
-            outcome = "taken now" if counts else "left out"
-            trouble = (
-                "late",
-                f"{reached - time:.3f}s later than late_allowance covers, so {outcome}",
-            )
-            if not counts:
-                return trouble
-            if time >= clock.latest:
-                clock.offset, clock.late_since = time - now, None
-            self._note(clock, time, values)
-            time = reached
-        else:
-            clock.offset = max(time - now, -math.inf if clock.offset is None else clock.offset)
-            clock.late_since = None
-            self._note(clock, time, values)
-
-        if self._allowance:
-            self._queue(stream, clock, time, values, now)
-        else:
-            self._use(stream, clock, time, values)
-        return trouble
-
-    def _is_stray(self, clock: Clock, time: float, now: float) -> bool:
-        if clock.offset is None:
-            return time > now + _DAY
-        expected = now + clock.offset
-        behind = time < min(now, clock.latest) - _DAY
-        return behind or time > max(now, expected) + self._furthest_ahead
-
-    def _reached(self, clock: Clock) -> float:
-        """The earliest time that a step can still take."""
-        if self._tick is None or clock.next_tick is None:
-            return clock.latest
-        return (clock.next_tick - 1) * self._tick + 1e-5
-
-    def _was_set_back(self, stream: Stream, clock: Clock, time: float, now: float) -> bool:
-        """Notice that it is the stream's clock that is wrong, and start it again from `time`."""
-        if clock.late_since is None:
-            clock.late_since = now
-        is_right = abs(time - now) < _PATIENCE < self._reached(clock) - time
-        if not is_right and now - clock.late_since < _PATIENCE:
-            return False
-        self.set_back(stream, time)
-        return True
-
-    def set_back(self, stream: Stream, time: float) -> None:
-        if (clock := stream.clock) is None:
-            return
-        self.release(stream, math.inf)
-        for held in clock.held:
-            held.time, held.until = -math.inf, held.until - max(0.0, self._reached(clock) - time)
-        if self._tick and clock.next_tick is not None:
-            clock.next_tick = min(clock.next_tick, tick_of(time, self._tick))
-        clock.offset, clock.latest, clock.newest = None, -math.inf, [-math.inf] * len(clock.newest)
-
-    def _note(self, clock: Clock, time: float, values: Values) -> None:
-        for column, value in enumerate(values):
-            if value is not None and time > clock.newest[column]:
-                clock.newest[column] = time
-
-    def _queue(self, stream: Stream, clock: Clock, time: float, values: Values, now: float) -> None:
-        waiting = clock.waiting
-        at = bisect_right(waiting, time, key=itemgetter(0))
-        # It leaves no later than those behind it, so the queue is in order of both times.
-        leaves = waiting[at][1] if at < len(waiting) else now + self._allowance
-        waiting.insert(at, (time, leaves, values))
-        if waiting[0][1] <= now:
-            self.release(stream, now)
-        elif len(waiting) > _MOST_WAITING:
-            self._release_first(stream, clock, _MOST_WAITING // 2)
-
-    def release(self, stream: Stream, now: float) -> None:
-        """Use the readings that have waited long enough for any earlier one."""
-        if (clock := stream.clock) is not None and clock.waiting:
-            self._release_first(stream, clock, bisect_right(clock.waiting, now, key=itemgetter(1)))
-
-    def _release_first(self, stream: Stream, clock: Clock, count: int) -> None:
-        leaving, clock.waiting = clock.waiting[:count], clock.waiting[count:]
-        for time, _, values in leaving:
-            self._use(stream, clock, time, values)
-
-    def _use(self, stream: Stream, clock: Clock, time: float, values: Values) -> None:
-        clock.latest = max(clock.latest, time)
-        if self._tick is None:
-            self._batch.add(stream, time, values)
-            return
-        if clock.next_tick is None:
-            clock.next_tick = tick_of(time, self._tick)
-        self._tick_before(stream, clock, tick_of(time, self._tick))
-        gather(clock.held, self._columns, time, values)
-
-    def _tick_before(
-        self, stream: Stream, clock: Clock, stop: int, most: int = _MOST_CATCH_UP
-    ) -> None:
-        assert self._tick is not None and clock.next_tick is not None
-        if stop - clock.next_tick > _LEAST_CATCH_UP:
-            share = min(_MOST_CATCH_UP, _CATCH_UP_STEPS // self._population())
-            if stop - clock.next_tick > share:
-                self._finish_tick(stream, clock)
-                self._break_off(stream)
-                clock.next_tick = stop
-        for tick in range(clock.next_tick, min(stop, clock.next_tick + most)):
-            self._take_tick(stream, clock, tick, self._tick)
-
-    def _take_tick(self, stream: Stream, clock: Clock, tick: int, length: float) -> None:
-        time, clock.next_tick = tick * length, tick + 1
-        self._batch.add(stream, time, [held.at_tick(time) for held in clock.held])
-
-    def _finish_tick(self, stream: Stream, clock: Clock) -> None:
-        if clock.next_tick is not None and any(held.count for held in clock.held):
-            self._tick_before(stream, clock, clock.next_tick + 1)
+            self._queue(stream, clock, _arrival(clock, now), values, now)
+            return None
+        if self._ticker and clock.offset is not None:
+            self.is_behind |= now + clock.offset - time > max(_JITTER, self._allowance)
+        if time < self._reached(clock):
+            return self._take_late(stream, clock, time, values, now)
+        self._take_timely(stream, clock, time, values, now)
+        return None
 
     def advance(self, stream: Stream, now: float) -> None:
         """Take the steps that are due with no further reading."""
         if (clock := stream.clock) is None:
             return
         if clock.waiting:
-            self.release(stream, now)
-        if self._tick and clock.next_tick is not None:
+            self._release(stream, clock, now)
+        if self._ticker and clock.next_tick is not None:
             time = now + (clock.offset or 0.0) - self._allowance
             if clock.waiting:
-                time = min(time, clock.waiting[0][0] - 1e-5)
-            stop = math.floor((time + 2e-6) / self._tick) + 1
-            if stop == clock.next_tick + 1:
-                self._take_tick(stream, clock, clock.next_tick, self._tick)
-            else:  # A long catch-up comes in slices, so that its steps never pile up in memory.
-                most = max(1, _CATCH_UP_STEPS // 2 // self._population())
-                self._tick_before(stream, clock, stop, most)
+                time = min(time, clock.waiting[0][0] - INSTANT)
+            self._ticker.advance(stream, clock, time)
+
+    def stop_waiting(self, stream: Stream, now: float) -> None:
+        """No late reading can come any more, so take all steps up to `now`."""
+        self.advance(stream, now + self._allowance)
 
     def due(self, clock: Clock) -> float:
         """When, by our clock, `advance` will have something to do."""
         waiting = clock.waiting
-        if self._tick and clock.next_tick is not None:
-            tick = clock.next_tick * self._tick
+        if self._ticker and clock.next_tick is not None:
+            tick = clock.next_tick * self._ticker.length
             due = tick - (clock.offset or 0.0) + self._allowance
-            if not waiting or (waiting[0][0] - 1e-5 >= tick and due < waiting[0][1]):
+            if not waiting or (waiting[0][0] - INSTANT >= tick and due < waiting[0][1]):
                 return due
         return waiting[0][1] if waiting else math.inf
 
     def end_holds(self, stream: Stream, columns: list[int], now: float, long_gone: bool) -> None:
         """A device that is `long_gone` made none of the readings that await the coming tick."""
-        clock = self.clock_of(stream)
-        self.release(stream, math.inf)
+        clock = self._clock_of(stream)
+        self._release(stream, clock, math.inf)
         for column in columns:
             held = clock.held[column]
-            held.until = min(held.until, now + (clock.offset or 0.0) - 1e-5)
+            held.until = min(held.until, now + (clock.offset or 0.0) - INSTANT)
             if long_gone:
                 held.count = 0
+
+    def set_back(self, stream: Stream, time: float) -> None:
+        """Start the stream's clock again from `time`. Holds keep what is left of them."""
+        if (clock := stream.clock) is None:
+            return
+        self._use_all(stream, clock)
+        by = max(0.0, self._reached(clock) - time)
+        for held in clock.held:
+            held.time, held.until = _NEVER, held.until - by
+        if self._ticker and clock.next_tick is not None:
+            clock.next_tick = min(clock.next_tick, tick_of(time, self._ticker.length))
+        clock.offset, clock.latest, clock.newest = None, _NEVER, [_NEVER] * self._width
 
     def close(self, stream: Stream) -> None:
         """Use every reading that is still waiting, and stop the stream's clock."""
         if (clock := stream.clock) is not None:
-            self.release(stream, math.inf)
-            self._finish_tick(stream, clock)
+            self._use_all(stream, clock)
             stream.clock = None
+
+    def _clock_of(self, stream: Stream) -> Clock:
+        if stream.clock is None:
+            held = tuple(Held() for _ in range(self._width)) if self._ticker else ()
+            stream.clock = Clock(newest=[_NEVER] * self._width, held=held)
+        return stream.clock
+
+    def _reached(self, clock: Clock) -> float:
+        """The earliest time that a step can still take."""
+        if self._ticker is None or clock.next_tick is None:
+            return clock.latest
+        return (clock.next_tick - 1) * self._ticker.length + INSTANT
+
+    def _take_timely(
+        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+    ) -> None:
+        offset = time - now
+        if clock.offset is None:  # Those that wait have only their arrival, by our clock.
+            earliest = self._reached(clock)
+            clock.waiting = [
+                (max(earliest, min(time, arrival + offset)), leaves, earlier)
+                for arrival, leaves, earlier in clock.waiting
+            ]
+        if clock.offset is None or offset > clock.offset:
+            clock.offset = offset
+        clock.late_since = None
+        _note(clock, time, values)
+        self._queue(stream, clock, time, values, now)
+
+    def _take_late(
+        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+    ) -> Trouble | None:
+        reached = self._reached(clock)
+        pairs = zip(values, clock.newest, strict=True)
+        is_newest = all(value is None or time >= newest for value, newest in pairs)
+        if clock.late_since is None:
+            clock.late_since = now
+        is_right = abs(time - now) < _PATIENCE < reached - time
+        if is_right or now - clock.late_since >= _PATIENCE:
+            clock.is_disputed |= is_newest and max(clock.newest) > time
+            self.set_back(stream, time)
+            self._take_timely(stream, clock, time, values, now)
+            return None
+
+        if is_newest:  # An input's newest word still holds, though its own moment has passed.
+            if time >= clock.latest:  # Only our ticks had passed it, so they run too early.
+                clock.offset, clock.late_since = time - now, None
+            _note(clock, time, values)
+            self._queue(stream, clock, reached, values, now)
+        outcome = "taken now" if is_newest else "left out"
+        return "late", f"{reached - time:.3f}s later than late_allowance covers, so {outcome}"
+
+    def _is_stray(self, clock: Clock, time: float, now: float) -> bool:
+        if clock.offset is None:
+            return time > now + _DAY
+        expected = now + clock.offset
+        if time < min(now, clock.latest) - _DAY or time < min(_YEAR, expected - _DAY):
+            return True
+        return time > max(now, expected) + (_JITTER if clock.is_disputed else self._furthest_ahead)
+
+    def _take_stray(
+        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+    ) -> Trouble | None:
+        """Strays that come in order, faster than they were made, are a backlog or a replay.
+
+        Their arrival says nothing of their spacing, so the stream follows their times after all.
+        """
+        run = clock.strays or []
+        del run[: max(0, len(run) - len(clock.waiting))]  # those are steps by now
+        is_absurd = time < _YEAR or _YEAR < now < time - _DECADE
+        if is_absurd or (run and time < run[-1]):
+            run = []
+        if run:
+            first_came = clock.waiting[-len(run)][1] - self._allowance
+            if time - run[0] > 2 * (now - first_came) + 1:
+                self._follow(stream, clock, run, now)
+                self._take_timely(stream, clock, time, values, now)
+                return None
+        self._queue(stream, clock, _arrival(clock, now), values, now)
+        if not is_absurd:
+            run.append(time)
+        clock.strays = run
+        return "time", f"{format_time(time)} is far from the stream's time, so its arrival counts"
+
+    def _follow(self, stream: Stream, clock: Clock, times: list[float], now: float) -> None:
+        """Give the last readings that wait their own times back."""
+        strays = clock.waiting[-len(times) :]
+        del clock.waiting[-len(times) :]
+        if times[0] < strays[0][0]:
+            self.set_back(stream, times[0])
+        clock.strays = None
+        for time, (_, _, values) in zip(times, strays, strict=True):
+            self._take_timely(stream, clock, time, values, now)
+
+    def _queue(self, stream: Stream, clock: Clock, time: float, values: Values, now: float) -> None:
+        if not self._allowance:
+            self._use(stream, clock, time, values)
+            return
+        waiting = clock.waiting
+        at = bisect_right(waiting, time, key=_TIME)
+        # It leaves no later than those behind it, so the queue is in order of both times.
+        leaves = waiting[at][1] if at < len(waiting) else now + self._allowance
+        waiting.insert(at, (time, leaves, values))
+        if waiting[0][1] <= now:
+            self._release(stream, clock, now)
+        elif len(waiting) > _MOST_WAITING:
+            self._use_first(stream, clock, _MOST_WAITING // 2)
+
+    def _release(self, stream: Stream, clock: Clock, now: float) -> None:
+        """Use the readings that have waited long enough for any earlier one."""
+        self._use_first(stream, clock, bisect_right(clock.waiting, now, key=_LEAVES))
+
+    def _use_all(self, stream: Stream, clock: Clock) -> None:
+        self._release(stream, clock, math.inf)
+        if self._ticker:
+            self._ticker.finish(stream, clock)
+
+    def _use_first(self, stream: Stream, clock: Clock, count: int) -> None:
+        leaving, clock.waiting = clock.waiting[:count], clock.waiting[count:]
+        for time, _, values in leaving:
+            self._use(stream, clock, time, values)
+
+    def _use(self, stream: Stream, clock: Clock, time: float, values: Values) -> None:
+        clock.latest = max(clock.latest, time)
+        if self._ticker:
+            self._ticker.take(stream, clock, time, values)
+        else:
+            self._batch.add(stream, time, values)
+
+
+def _arrival(clock: Clock, now: float) -> float:
+    """The stream's time at `now`, which is never before a reading that came earlier."""
+    queued = clock.waiting[-1][0] if clock.waiting else _NEVER
+    return max(now + (clock.offset or 0.0), clock.latest, queued)
+
+
+def _note(clock: Clock, time: float, values: Values) -> None:
+    for column, value in enumerate(values):
+        if value is not None and time > clock.newest[column]:
+            clock.newest[column] = time

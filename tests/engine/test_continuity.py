@@ -43,7 +43,8 @@ def test_batches_restarts_and_reloads_change_no_value(seed, kind, model):
     for time in range(0, 90, 3):
         messages = []
         for count in range(count + 1, count + 1 + chance.randrange(4)):  # noqa: B020
-            text = f'{{"v": {chance.gauss(5, 1)}, "t": {START + time - 4 * chance.random()}, "n": {count}}}'
+            value, made = chance.gauss(5, 1), START + time - 4 * chance.random()
+            text = f'{{"v": {value}, "t": {made}, "n": {count}}}'
             messages.append(Incoming(f"s/{chance.randrange(2)}", text.encode()))
         calm.wait(time).process(messages)
         troubled.wait(time)

@@ -7,7 +7,7 @@ import pytest
 
 from streamhmm.engine import alarms
 from streamhmm.wire.messages import Incoming
-from tests.support.engines import GAUSSIANS, START, Rig
+from tests.support.engines import GAUSSIANS, START, Rig, config_text
 
 SETTINGS = {
     "plain": ("", ""),
@@ -59,3 +59,26 @@ def test_restarts_and_idle_streams_change_no_message(kind, seed, monkeypatch):
     )
     assert len(first) > 400
     assert first == second
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("tick", ["", 'tick = "1m"'])
+def test_nor_do_they_where_two_devices_clocks_jump_about(tick, seed):
+    model = GAUSSIANS + GAUSSIANS[GAUSSIANS.index("[emissions") :].replace(".x", ".y")
+    input = 'field = "v"\ntime_field = "t"\n' + 'hold = "5m"\n' * bool(tick)
+    config = config_text(tick, input) + '[decoders.d.inputs.y]\ntopic = "y/{stream}"\n' + input
+    steady, restarted = Rig(config, model), Rig(config, model)
+    chance, now, leads = random.Random(seed), 0.0, {"s/1": 0.0, "y/1": 0.0}
+    for _ in range(300):
+        now += chance.choice([0, 0.1, 1, 30])
+        topic = chance.choice(list(leads))
+        leads[topic] += chance.choice([0, 0, 20])
+        if chance.random() < 0.1:
+            leads[topic] = chance.choice([0, 0, 120, -120, 3600, -1e8, 1e8, -START, START])
+        if chance.random() < 0.2:
+            restarted.restart()
+        for rig in (steady, restarted):
+            rig.send({"v": 4, "t": START + now + leads[topic]}, topic=topic, at=now)
+    assert ("d", "internal") not in steady.engine.outlet.trouble
+    assert steady.end().got("estimate") == restarted.end().got("estimate")
+    assert sum(map(len, steady.path().values())) == len(steady.got("estimate")) > 20

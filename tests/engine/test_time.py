@@ -1,5 +1,7 @@
 """Ticks, holds, and readings that carry their own times."""
 
+import json
+
 import pytest
 
 from streamhmm.engine.offline import run
@@ -182,3 +184,68 @@ def test_an_offline_run_ticks_through_silence_and_ends():
     published = [message for messages in run(rig.engine, recording) for message in messages]
     assert [e["step"] for e in payloads(published, "estimate")] == list(range(50_001))
     assert payloads(published, "path")[-1]["reason"] == "ended"
+
+
+def backtest(arrivals, config=None, model=M, **parts):
+    """Each arrival is a time, a topic and a payload."""
+    rig = Rig(config, model, **parts)
+    recording = [
+        (START + time, Incoming(topic, json.dumps(payload).encode()))
+        for time, topic, payload in arrivals
+    ]
+    rig.published = [message for messages in run(rig.engine, recording) for message in messages]
+    return rig
+
+
+def test_an_offline_run_takes_the_ticks_that_wait_for_late_readings():
+    arrivals = [(0, "s/1", reading("a", 0)), (10, "s/1", reading("b", 10)), (30, "other", "")]
+    rig = backtest(arrivals, decoder=TICK, input=TIMED + 'hold = "1m"')
+    assert rig.beliefs()[2:] == [0.213610, 0.133093]
+
+
+@pytest.mark.parametrize("arrival", [-START, -1e8, 0, 1e8])
+def test_a_burst_keeps_its_spacing_whenever_it_arrives(arrival):
+    sent = [("a", 0), ("a", 10), ("b", 3600), ("b", 3610), ("a", 7200), ("b", 7220)]
+    parts = {"decoder": TICK, "input": TIMED + 'hold = "1m"'}
+    rig = backtest([(arrival, "s/1", reading(*each)) for each in sent], **parts)
+    paced = backtest([(each[1], "s/1", reading(*each)) for each in sent], **parts)
+    assert times(rig) == list(range(0, 7221, 10))
+    assert rig.got("estimate") == paced.got("estimate")
+
+
+@pytest.mark.parametrize("wrong", [0, 4.1e9])
+@pytest.mark.parametrize("position", [1, 3, 6])
+def test_wild_times_in_a_replay_of_old_readings(wrong, position):
+    sent = [reading("a", time - 1e8) for time in range(0, 60, 10)]
+    sent[position:position] = [{"v": "a", "t": wrong}, {"v": "a", "t": wrong + 10}]
+    rig = Rig(decoder=TICK, input=TIMED + 'hold = "1m"').send(*sent).end()
+    assert times(rig) == [time - 1e8 for time in range(0, 60, 10)]
+
+
+def test_a_wild_first_time_does_not_block_a_replay_of_old_readings():
+    rig = Rig(input=TIMED).send({"v": "b", "t": 4.1e9}, reading("a", -1e8))
+    rig.send(reading("a", 10 - 1e8), at=5).end()
+    assert (times(rig), rig.beliefs()) == ([-1e8, -1e8, 10 - 1e8], beliefs(*"baa"))
+
+
+def test_a_live_stream_follows_a_replay_of_old_readings_through_a_restart():
+    rig = Rig(input=TIMED).send(reading("a", 0)).send(reading("b", -1e8), at=5).restart()
+    assert times(rig.send(reading("b", 60 - 1e8)).end()) == [0, -1e8, 60 - 1e8]
+
+
+@pytest.mark.parametrize("ahead", [120, 250])
+@pytest.mark.parametrize("every", [10, 300])
+def test_devices_whose_clocks_disagree_do_not_spin_the_ticks(ahead, every):
+    model, input = M + M[M.index("[emissions") :].replace(".x", ".y"), TIMED + 'hold = "1h"\n'
+    config = config_text(TICK, input) + '[decoders.d.inputs.y]\ntopic = "y/{stream}"\n' + input
+    fast = [(time + 1, "s/1", reading("a", time + ahead)) for time in range(0, 1200, every)]
+    right = [(time, "y/1", reading("b", time)) for time in range(0, 1201, 10)]
+    found = times(backtest(sorted(fast + right), config, model))
+    assert found[-110:] == list(range(110, 1201, 10))
+    assert len(found) <= 121 + ahead / 10
+
+
+def test_the_last_reading_before_a_long_gap_is_held_before_the_episode_ends():
+    rig = Rig(decoder=TICK, input=TIMED + 'hold = "30s"')
+    rig.send(reading("a", -400_010), reading("b", -400_000), reading("a", 0)).end()
+    assert rig.beliefs() == beliefs(*"abbbb") + beliefs("a")
