@@ -1,7 +1,6 @@
 """From a payload's bytes to a document, and from a document to the values under a field."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ MAX_NESTING = 64
 ABSENT: Any = msgspec.UNSET
 
 _decode_json = msgspec.json.Decoder().decode
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
@@ -49,10 +48,18 @@ def parse(payload: bytes) -> Any:
 def _check_limits(payload: bytes) -> None:
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise InputError(f"the payload is too large: the limit is {MAX_PAYLOAD_BYTES} bytes")
-    if payload.count(b"[") + payload.count(b"{") > MAX_NESTING:
-        structure = np.frombuffer(_STRINGS.sub(b"", payload), np.uint8)
-        if _DEPTH_CHANGE[structure].cumsum().max(initial=0) > MAX_NESTING:
-            raise InputError(f"the payload is nested more than {MAX_NESTING} deep")
+    if b"\\" in payload:
+        payload = payload.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = payload.translate(None, _NOT_STRUCTURE)
+    if len(marks) <= MAX_NESTING:
+        return
+    # Dropping two quotes in a row leaves every bracket on its side of the others.
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    # Innermost objects add one level at most, and a batch is little else.
+    if len(brackets.replace(b"{}", b"")) < MAX_NESTING:
+        return
+    if _DEPTH_CHANGE[np.frombuffer(brackets, np.uint8)].cumsum().max() > MAX_NESTING:
+        raise InputError(f"the payload is nested more than {MAX_NESTING} deep")
 
 
 def getter(field: str | None) -> Callable[[Any], Any]:
