@@ -138,7 +138,7 @@ class _NoObject(NamedTuple):
 
 
 def _value_getter(field: Field) -> Callable[[Any], Any]:
-    get, is_vector = getter(field.path), field.input.width > 1
+    get, width = getter(field.path), field.input.width
 
     def value(document: Any) -> Any:
         if field.path is not None and type(document) is not dict and document is not ABSENT:
@@ -147,11 +147,18 @@ def _value_getter(field: Field) -> Callable[[Any], Any]:
             if not field.path[0].isdecimal():
                 return Many(map(value, document))
         found = get(document)
-        if type(found) is list and not (is_vector and found and type(found[0]) in (int, float)):
+        if type(found) is list and not (width > 1 and _is_one_vector(found, width)):
             return Many(found)
         return found
 
     return value
+
+
+def _is_one_vector(items: list[Any], width: int) -> bool:
+    """And not a batch of vectors, any of which may be missing."""
+    if any(type(item) in (list, dict) for item in items):
+        return False
+    return len(items) == width or not all(map(_is_missing, items))
 
 
 def _encoder(field: Field) -> Callable[[Any], Any]:

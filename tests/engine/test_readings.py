@@ -261,3 +261,17 @@ def test_no_payload_harms_the_engine(messages, ticks):
     assert not rig.engine.outlet.trouble["d", "internal"]
     for message in rig.published:
         assert b"null" not in message.payload or "reason" in strict_json(message.payload)
+
+
+@pytest.mark.parametrize(
+    ("payload", "expected", "errors"),
+    [
+        ("[null, 0.8]", [], 1),
+        ("[null, null]", [0.5], 0),
+        ("[null, [0.8, 0.2]]", [0.5, 0.830189], 0),
+        ('[{"s0": 0.8, "s1": 0.2}, [0.1, 0.9]]', [0.8, 0.260274], 0),
+    ],
+)
+def test_a_vector_with_holes_is_told_from_a_batch(payload, expected, errors):
+    rig = Rig(model=M[: M.index("family")] + 'family = "classifier"\npriors = [0.5, 0.5]')
+    assert (rig.send(payload).beliefs(), len(rig.got("errors"))) == (expected, errors)
