@@ -1,5 +1,6 @@
 """A table's columns as a model's inputs."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,7 +11,7 @@ import polars as pl
 
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files.chunk import Chunk
-from streamhmm.files.layout import name_key
+from streamhmm.files.layout import bare_key, name_key
 from streamhmm.files.options import TableOptions
 from streamhmm.files.source import OnProgress
 from streamhmm.files.table import CHUNK_ROWS, Table, open_table
@@ -19,6 +20,7 @@ from streamhmm.model.inputs import Input
 from streamhmm.model.model import Model
 
 _CELLS_AT_ONCE = 1 << 20  # rows times states
+_PLAIN_NAMES = ("value", "values", "val", "reading", "observation", "measurement", "payload")
 
 Aliases = Mapping[str, Sequence[str]]  # further names that an input's column may have
 
@@ -57,12 +59,17 @@ def input_columns(
             hint = suggestion(name, (names[0] for names in choices.values()))
             raise InputError(f"--input: the model has no input {quoted(name)}; {hint}")
         choices[by_key[name_key(name)]] = [column]
-    if len(choices) == len(table.columns) == 1 and not table.options.inputs:
-        return {name: list(table.columns) for name in model.inputs}
+    spare = [c for c in table.columns if c not in (*table.time_columns, table.stream_column)]
+    is_lone = len(choices) == len(spare) == 1 and not table.options.inputs
+    # Beside a time, a name such as "humidity" says that this is the wrong file or model.
+    if is_lone and (len(table.columns) == 1 or bare_key(spare[0]) in _PLAIN_NAMES):
+        return dict.fromkeys(model.inputs, spare)
     columns: dict[str, list[str]] = {name: [] for name in model.inputs}
+    wanted = [names[0] for names in choices.values()]
     for (name, _), names in choices.items():
         found = next(filter(None, map(table.find, names)), None)
-        columns[name].append(found or table.column(names[0], f" (see --input {names[0]}=COLUMN)"))
+        flag = shlex.quote(f"{names[0]}={spare[0] if is_lone else 'COLUMN'}")
+        columns[name].append(found or table.column(names[0], f" (see --input {flag})", wanted))
     return columns
 
 

@@ -1,7 +1,8 @@
 """A user's table, read a chunk at a time by column name."""
 
 import re
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -82,14 +83,20 @@ class Table:
                 return found[0]
         return None
 
-    def column(self, name: str, advice: str = "") -> str:
-        """As `find`, for a column that must be there."""
+    def column(self, name: str, advice: str = "", among: Sequence[str] = ()) -> str:
+        """As `find`, for a column that must be there, perhaps `among` others that must."""
         if (found := self.find(name)) is not None:
             return found
         if self._layout.named:
             advice = suggestion(name, self.columns) + advice
         else:
-            advice = f"it has no header, so name its {len(self.columns)} columns with --columns"
+            first = self.columns[0]
+            is_dated = not self.is_numeric(first) and self._starts_with_digits(first)
+            example = ",".join(dict.fromkeys([*["time"] * is_dated, *(among or [name])]))
+            advice = (
+                f"it has no header, so name its {len(self.columns)} columns from the left, "
+                f"as in --columns {shlex.quote(example)}"
+            )
         raise InputError(f"{self.name}: has no column {quoted(name)}; {advice}")
 
     def is_numeric(self, name: str) -> bool:
@@ -183,12 +190,15 @@ class Table:
             return date, time
         return (time,)
 
+    def _starts_with_digits(self, name: str) -> bool:
+        return 2 * self._first.cells(name).str.contains(r"^[-+.\d]").sum() >= len(self._first)
+
     def _refuse_notes(self, chunk: Chunk) -> None:
         """A row of totals or units would pass for a reading wherever its label is not read."""
         cause = "starts a row that is no reading; remove rows of totals, units and notes"
         if self.time_columns:
             name = self.time_columns[0]
-            if 2 * self._first.cells(name).str.contains(r"^[-+.\d]").sum() >= len(self._first):
+            if self._starts_with_digits(name):
                 chunk.refuse(chunk.text(name).str.contains(r"^[^-+.\d]"), name, cause)
         labels = chunk.frame.to_series(0)
         last = labels[-1] or ""

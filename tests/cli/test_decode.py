@@ -217,3 +217,9 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
         assert process.stdout.readline().startswith(b"step,")
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_the_one_column_beside_the_times_is_read_only_if_its_name_is_plain(run, decode):
+    assert filtered(decode(SYMBOLS, "timestamp,Value\n1,a\n2,b\n3,b\n")) == A_B_B
+    refused = run(NUMBERS, "time,Humidity (%)\n1,5\n")
+    assert refused.exit_code == 2 and "--input 'v=Humidity (%)'" in refused.stderr

@@ -83,7 +83,8 @@ def test_options_and_other_rows_settle_a_doubt(read, content, options, expected)
     [
         ("", "no rows"),
         ("time,power\n\n", "no rows"),
-        ("1;5\n2;6\n", "no header, so name its 2 columns with --columns"),
+        ("1;5\n2;6\n", "no header, so name its 2 columns from the left, as in --columns power"),
+        ("16/05/2012 00:00:07;0;0\n", "as in --columns time,power$"),
         ("time,powr\n1,5\n", "no column 'power'; did you mean 'powr'"),
         ("POWER,Power\n1,5\n", "2 columns could be 'power'"),
         ('T\n\nn,power\n"a\nb",1\n\n2,oops\n', "line 7, column 'power': 'oops' is not a number"),
