@@ -12,7 +12,7 @@ from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.service.backlog import Backlog
 from streamhmm.service.ledger import Entry, Ledger, Stopped, open_store
-from streamhmm.service.mqtt import Backoff, Link, LinkError, connect
+from streamhmm.service.mqtt import AnswerLost, Backoff, Link, LinkError, connect
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming, Outgoing
 
@@ -79,6 +79,8 @@ class Daemon:
                 if is_mistake and not vitals.connections:
                     raise InputError(f"{vitals.config.broker.address}: {error}") from None
                 vitals.broker_problem = str(error)
+                if isinstance(error, AnswerLost):
+                    backoff = Backoff()
             finally:
                 if self._link is not None:
                     self._note_confirmed(self._link)

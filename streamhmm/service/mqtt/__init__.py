@@ -6,8 +6,16 @@
 from streamhmm.service.mqtt.backoff import Backoff
 from streamhmm.service.mqtt.connecting import connect
 from streamhmm.service.mqtt.credentials import check_credentials
-from streamhmm.service.mqtt.errors import LinkError
+from streamhmm.service.mqtt.errors import AnswerLost, LinkError
 from streamhmm.service.mqtt.link import Link
 from streamhmm.service.mqtt.redeliveries import Redeliveries
 
-__all__ = ["Backoff", "Link", "LinkError", "Redeliveries", "check_credentials", "connect"]
+__all__ = [
+    "AnswerLost",
+    "Backoff",
+    "Link",
+    "LinkError",
+    "Redeliveries",
+    "check_credentials",
+    "connect",
+]

@@ -1,4 +1,4 @@
-"""The one exception that a connection raises."""
+"""What a connection raises."""
 
 import ssl
 
@@ -15,6 +15,10 @@ class LinkError(Exception):
     def __init__(self, cause: str, *, refused: bool = False) -> None:
         super().__init__(cause)
         self.refused = refused
+
+
+class AnswerLost(LinkError):
+    """We hung up on a broker that is well, because only a new connection makes up for it."""
 
 
 def from_socket_error(error: OSError) -> LinkError:

@@ -6,13 +6,23 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paho.mqtt.client import CONNACK, DISCONNECT, PUBACK, SUBACK, UNSUBACK, MQTTv5, MQTTv311
+from paho.mqtt.client import (
+    CONNACK,
+    DISCONNECT,
+    PINGRESP,
+    PUBACK,
+    SUBACK,
+    UNSUBACK,
+    MQTTv5,
+    MQTTv311,
+)
 
 from streamhmm.service.mqtt import internals
 from streamhmm.service.mqtt.channel import Channel
 from streamhmm.service.mqtt.errors import LinkError
 from streamhmm.service.mqtt.inbox import Inbox
 from streamhmm.service.mqtt.outbox import Outbox
+from streamhmm.service.mqtt.pulse import Pulse
 from streamhmm.service.mqtt.reader import Reader
 from streamhmm.service.mqtt.subscriptions import Subscriptions
 from streamhmm.wire.messages import Incoming, Outgoing
@@ -22,7 +32,6 @@ _CONGESTION_GRACE = 1.0
 _HOPELESS_LOAD = 16
 _SUBSCRIBE_TIMEOUT = 30.0
 _GOODBYE_TIMEOUT = 1.0
-_SILENT_PINGS = 2
 _FIRST_FAILURE_CODE = 0x80
 
 
@@ -54,8 +63,10 @@ class Link:
         self._error: LinkError | None = None
         self._sleepers: list[asyncio.Future[None]] = []
         self._change: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._awaiting_answers = self._silent_pings = 0
+        self._pulse = Pulse(
+            client.ping, lambda: self._channel.reading, lambda: self._outbox.awaited, self._lose
+        )
+        self._awaiting_answers = 0
         self._woken = self._leaving = False
 
     @property
@@ -165,8 +176,8 @@ class Link:
         await self._until(lambda: self._connack is not None, timeout)
         if self._connack is None:
             raise LinkError("the broker did not answer in time")
-        interval = (getattr(self._connack.properties, "ServerKeepAlive", 0) or keepalive) / 2
-        self._timer = self._loop.call_later(interval, self._keep_alive, interval)
+        if not self._error:
+            self._pulse.start(getattr(self._connack.properties, "ServerKeepAlive", 0) or keepalive)
         return self._connack
 
     async def say_goodbye(self) -> None:
@@ -179,9 +190,8 @@ class Link:
 
     def close(self) -> None:
         self._lose(LinkError("the connection is closed"))
-        for pending in (self._timer, self._change):
-            if pending:
-                pending.cancel()
+        if self._change:
+            self._change.cancel()
 
     @property
     def _congested(self) -> bool:
@@ -240,7 +250,7 @@ class Link:
 
     def _on_progress(self) -> None:
         # Room to write is a sign of life too: on a slow line, our pings wait behind our messages.
-        self._silent_pings = 0
+        self._pulse.heard()
         if not self._outbox.empty and not self._leaving:
             self.publish([])
         self._rouse()
@@ -251,6 +261,8 @@ class Link:
             failed = len(body) > 2 and body[2] >= _FIRST_FAILURE_CODE
             cause = internals.decode_puback(header, body, self._version).reason if failed else None
             self._outbox.answered(int.from_bytes(body[:2]), str(cause) if failed else None)
+        elif kind == PINGRESP:
+            self._pulse.answered()
         elif kind in (SUBACK, UNSUBACK):
             self._client.handle(header, body)
         elif kind == CONNACK and not self._connack:
@@ -272,17 +284,9 @@ class Link:
         if not change.cancelled() and isinstance(error := change.exception(), LinkError):
             self._lose(error)
 
-    def _keep_alive(self, interval: float) -> None:
-        # Counting pings, not seconds, keeps a stall of our own from looking like the broker's.
-        if self._silent_pings >= _SILENT_PINGS:
-            self._lose(LinkError("the broker went silent for longer than keepalive"))
-        if not self._error:
-            self._silent_pings = self._silent_pings + 1 if self._channel.reading else 0
-            self._client.ping()
-            self._timer = self._loop.call_later(interval, self._keep_alive, interval)
-
     def _lose(self, error: LinkError) -> LinkError:
         self._error = self._error or error
+        self._pulse.stop()
         self._channel.close()
         self._rouse()
         return self._error

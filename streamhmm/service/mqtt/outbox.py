@@ -44,6 +44,11 @@ class Outbox:
         return next(iter(self._in_flight.values()))[0] if self._in_flight else self._started
 
     @property
+    def awaited(self) -> int | None:
+        """The number of the oldest message that is sent and not answered."""
+        return self.confirmed if self._in_flight else None
+
+    @property
     def empty(self) -> bool:
         return not (self._waiting or self._in_flight or self._newest)
 

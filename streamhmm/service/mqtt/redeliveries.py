@@ -55,9 +55,10 @@ class Redeliveries:
                 if packet_id == self._newest + 1:
                     self._span += 1
                     self._steps += 1
-                else:
+                    self._newest = packet_id
+                elif not (message.duplicate and self._fills_gap(packet_id)):
                     self._jump(packet_id)
-                self._newest = packet_id
+                    self._newest = packet_id
                 checksums[packet_id % _IDS] = checksum
             if message.topic:
                 fresh.append(message)
@@ -98,6 +99,11 @@ class Redeliveries:
                 return False
         self._reach = max(behind, _HALF)
         return True
+
+    def _fills_gap(self, packet_id: int) -> bool:
+        """Mosquitto may drop a packet that it counts as sent, and repeats it when we reconnect."""
+        is_recent = (self._newest - packet_id) % _IDS < min(self._span, _HALF)
+        return is_recent and self._trusted and self._checksums[packet_id % _IDS] == _SKIPPED
 
     def _jump(self, packet_id: int) -> None:
         self._reach = _HALF

@@ -57,6 +57,16 @@ def test_gaps_count_only_for_a_counter():
     assert Redeliveries.load(counter.dump()).dropped == 12
 
 
+def test_a_dropped_message_that_comes_after_all_counts_once_and_hides_no_repeat():
+    redeliveries = Redeliveries()
+    redeliveries.sift(counted(0, 50) + counted(52, 60))
+    for late in (counted(50, 52, True), []):
+        redeliveries.connected(session_present=True)
+        assert redeliveries.sift(counted(50, 52, True) + counted(55, 60, True)) == late
+    assert len(redeliveries.sift(counted(60, 70))) == 10
+    assert redeliveries.dropped == 2
+
+
 def test_qos_0_passes_and_blank_copies_do_not():
     readings = [Incoming("s", b"1")] * 2
     assert Redeliveries().sift([*readings, Incoming("", b"", packet_id=1)]) == readings
