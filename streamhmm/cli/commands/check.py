@@ -12,6 +12,7 @@ def command(file: Path) -> None:
     from streamhmm.files.config import load
     from streamhmm.model.model import Model
     from streamhmm.schema import located, read_toml
+    from streamhmm.service.cluster.layout import Layout
     from streamhmm.service.mqtt import check_credentials
 
     def described(model: Model) -> str:
@@ -23,7 +24,10 @@ def command(file: Path) -> None:
     config, setup = load(file)
     with located(file):
         check_credentials(config.broker)
+        whole = Layout(config, setup).whole if config.cluster else {}
     click.echo(f"{file}: a valid config for {config.broker.address}")
     for name, decoder in setup.decoders.items():
         topics = ", ".join(source.topic for source in decoder.sources)
         click.echo(f"  {name}: {described(decoder.model)}; from {topics}")
+        if name in whole:
+            click.echo(f"    not spread over partitions: {whole[name]}")

@@ -77,6 +77,17 @@ def test_the_command(tmp_path, table, status, words):
     assert "hunter" not in result.output
 
 
+@pytest.mark.parametrize(
+    ("topic", "status", "words"),
+    [("v1.2/{stream}", 2, "no dot or space"), ("s/one", 0, "not spread over partitions")],
+)
+def test_check_says_what_a_cluster_makes_of_the_topics(tmp_path, topic, status, words):
+    (tmp_path / "model.toml").write_text(M)
+    (tmp_path / "c.toml").write_text(f"[cluster]\n{config_text(topic=topic)}")
+    result = CliRunner().invoke(main, ["check", str(tmp_path / "c.toml")])
+    assert (result.exit_code, words in result.output) == (status, True), result.output
+
+
 @pytest.mark.parametrize("partitions", [1, 5, 16])
 def test_leases_settle_evenly_and_never_overlap(partitions):
     table = Table(partitions)
