@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -235,7 +236,9 @@ class Client:
 
     def close(self):
         self._paho.disconnect()
-        self._paho.loop_stop()
+        # paho forgets its thread as that ends, which may be just before it joins it.
+        with suppress(AttributeError):
+            self._paho.loop_stop()
 
     def __enter__(self):
         return self
