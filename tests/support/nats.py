@@ -82,6 +82,9 @@ class Worker(Daemon):
         """How many it serves, going by its log."""
         return len(self.events("serving a partition")) - len(self.events("left a partition"))
 
+    def has_will(self):
+        return len(self.events("keeping the last will")) > len(self.events("gave up the last will"))
+
 
 class Cluster:
     """Inside a `with` block, which ends all that was started. `start` starts the servers."""

@@ -30,12 +30,13 @@ _WRONG_REVISION = 10071
 class Member(msgspec.Struct):
     beat: int
     partitions: list[int]
+    has_will: bool = False  # on the `status` topic
 
 
 class Table(msgspec.Struct):
     partitions: int
     is_whole: dict[str, bool] = {}  # by decoder
-    workers: dict[str, Member] = {}
+    workers: dict[str, Member] = {}  # in the order in which they joined
 
 
 def fair_share(table: Table, name: str, held: Collection[int]) -> list[int]:
@@ -52,6 +53,7 @@ class Leases:
     def __init__(self) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.held: list[int] = []
+        self.workers: dict[str, Member] = {}  # as of our last renewal
         self._beat = 0
         self._renewed_at = -_FRESH_SECONDS
         self._silences: dict[str, tuple[int, int]] = {}  # each one's last beat, and ours then
@@ -63,7 +65,9 @@ class Leases:
     async def check(self, client: Client, layout: Layout) -> None:
         _check((await _read(client, layout))[0], layout)
 
-    async def renew(self, client: Client, layout: Layout, busy: Collection[int]) -> list[int]:
+    async def renew(
+        self, client: Client, layout: Layout, busy: Collection[int], has_will: bool
+    ) -> list[int]:
         """Return our share. What is beyond it stays `held` until it is no longer `busy`."""
         while True:
             started = time.monotonic()
@@ -75,10 +79,10 @@ class Leases:
             before = table.workers.get(self.name, Member(0, [])).partitions
             share = fair_share(table, self.name, before)
             held = sorted({*share, *(partition for partition in before if partition in busy)})
-            table.workers[self.name] = Member(self._beat + 1, held)
+            table.workers[self.name] = Member(self._beat + 1, held, has_will)
             if await _write(client, table, revision):
                 self._beat += 1
-                self.held, self._renewed_at = held, started
+                self.held, self.workers, self._renewed_at = held, table.workers, started
                 return share
 
     async def leave(self, client: Client, layout: Layout) -> None:
@@ -88,13 +92,15 @@ class Leases:
             if not table.workers.pop(self.name, None) or await _write(client, table, revision):
                 return
 
-    async def is_anyone_left(self, client: Client, layout: Layout) -> bool:
-        """A name in the table may be a dead worker's, so wait for a sign of life."""
-        before = (await _read(client, layout))[0].workers
-        for _ in range(_MISSED_BEATS if before else 0):
+    async def has_heir(self, client: Client, layout: Layout) -> bool:
+        """Whether another worker has a will. Its name may be a dead one's, so wait for a beat."""
+        now = before = (await _read(client, layout))[0].workers
+        for _ in range(_MISSED_BEATS + 4):
+            if not now:
+                break
             await asyncio.sleep(BEAT_SECONDS / 2)
             now = (await _read(client, layout))[0].workers
-            if any(member != before.get(name) for name, member in now.items()):
+            if any(each.has_will and each != before.get(name) for name, each in now.items()):
                 return True
         return False
 

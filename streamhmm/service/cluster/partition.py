@@ -1,14 +1,15 @@
 """The loop of one partition, for as long as this worker holds its lease."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
+from streamhmm.engine.engine import Engine
 from streamhmm.errors import InputError
+from streamhmm.service.backlog import Backlog
 from streamhmm.service.cluster import subjects
 from streamhmm.service.cluster.client import FAILURES, Client
 from streamhmm.service.cluster.intake import Arrivals, Intake
@@ -24,7 +25,6 @@ log = structlog.get_logger()
 _RETRY_SECONDS = 0.5
 _CONNECT_SECONDS = 5.0
 _GOODBYE_SECONDS = 3.0
-_BACKLOG_PAUSE, _LONGEST_BACKLOG = 1.0, 600.0
 _CLOCK_WAS_SET_BACK = 60.0
 # A turn costs as much as some fifty messages, so a busy partition lets them gather.
 _GATHER_SECONDS, _ENOUGH_MESSAGES = 0.2, 1000
@@ -46,7 +46,7 @@ class Partition:
         self._intake: Intake | None = None
         self._broadcasts: list[Incoming] = []
         self._confirmed = self._replaced = self._rejected = 0
-        self._timers_from = self._backlog_since = -math.inf
+        self._backlog = Backlog()
         self.is_stopping = self.is_serving = False
         self.problem: str | None = None
 
@@ -92,6 +92,7 @@ class Partition:
             await ledger.reconfigure(vitals.setup, vitals.config.service.idle_after)
             self._confirmed = self._replaced = self._rejected = 0
             self._saved_at = time.monotonic()
+            self._backlog.expect()  # of devices that could not reach the servers either
             self._publish(link, list(ledger.unconfirmed))
 
             intake = self._intake = Intake(self._client, self._number, ledger.position)
@@ -115,53 +116,51 @@ class Partition:
     async def _turn(self, link: Link, ledger: Ledger, intake: Intake) -> None:
         """The commit order. A crash between any two lines loses nothing and repeats no step."""
         vitals, started = self._vitals, time.monotonic()
-        due = max(ledger.engine.next_due, self._timers_from)
-        arrivals = await intake.receive(due - time.time())
+        engine = ledger.engine
+        arrivals = await intake.receive(
+            max(engine.next_due - time.time(), self._backlog.seconds_left)
+        )
         waited = time.monotonic() - started
         await link.receive(0)  # raises if the connection is lost
         self._note_answers(link, ledger)
         idle_after = vitals.config.service.idle_after
-        if ledger.engine.setup is not vitals.setup:
+        if engine.setup is not vitals.setup:
             self._publish(link, await ledger.reconfigure(vitals.setup, idle_after))
 
-        if calls := self._calls(arrivals, ledger.engine.outlet.now, due):
-            results = await ledger.commit(calls, intake.position)
-            self._publish(link, results)
+        is_backlog = self._backlog.seconds_left > 0
+        if calls := self._calls(arrivals, engine, timers=not is_backlog):
+            self._publish(link, await ledger.commit(calls, intake.position))
             await self._client.publish_all(arrivals.echoes)
+            if is_backlog and engine.is_behind:
+                self._backlog.goes_on()
         await intake.acknowledge()
         await link.drain()
+        # One call does only a part of what is due.
+        while not (is_backlog or self.is_stopping) and engine.next_due <= engine.outlet.now:
+            self._note_answers(link, ledger)
+            rest = Call(engine.outlet.now, [], timers=True)
+            self._publish(link, await ledger.commit([rest], intake.position))
+            await link.drain()
 
         if ledger.is_journal_long or (ledger.entries and started > self._saved_at + idle_after):
             await ledger.snapshot(idle_after)
             self._saved_at = started
         if received := sum([len(messages) for _, messages in arrivals.runs]):
             vitals.received += received
-            self._notice_backlog(ledger)
             if arrivals.is_all and received < _ENOUGH_MESSAGES and waited < _GATHER_SECONDS:
                 await _gather(received)
 
-    def _calls(self, arrivals: Arrivals, before: float, due: float) -> list[Call]:
+    def _calls(self, arrivals: Arrivals, engine: Engine, timers: bool) -> list[Call]:
         """Readings are taken at the log's times, so a failover moves none to another tick."""
-        runs, calls = arrivals.runs, []
-        if not runs and arrivals.is_all and time.time() >= due:
+        runs, before, calls = arrivals.runs, engine.outlet.now, []
+        if timers and not runs and arrivals.is_all and time.time() >= engine.next_due:
             runs = [(time.time(), [])]
         if self._broadcasts:
             calls, self._broadcasts = [Call(before, self._broadcasts, timers=False)], []
         for now, messages in runs:
             before = now if now < before - _CLOCK_WAS_SET_BACK else max(now, before)
-            is_held = 0 < self._timers_from - before <= _BACKLOG_PAUSE
-            calls.append(Call(before, messages, timers=not is_held))
+            calls.append(Call(before, messages, timers))
         return calls
-
-    def _notice_backlog(self, ledger: Ledger) -> None:
-        """Hold timers back while a device sends what it has saved up."""
-        now = ledger.engine.outlet.now
-        if ledger.engine.is_behind:
-            if now > self._timers_from:
-                self._backlog_since = now
-            if now < self._backlog_since + _LONGEST_BACKLOG:
-                self._timers_from = now + _BACKLOG_PAUSE
-        self._timers_from = min(self._timers_from, now + _BACKLOG_PAUSE)
 
     def _publish(self, link: Link, results: list[Outgoing]) -> None:
         if self._number == 0:  # the only one with streams that payloads name

@@ -1,61 +1,110 @@
 """The `status` topic, which speaks for all workers.
 
-Once every worker is dead, only a will can say so. So each has one, and when a will is published,
-those that are left take it back at once.
+Once every worker is dead, only a will can say so. But a will cannot know that others live on, so
+just one worker keeps one. When that is published, those that are left take it back at once.
+
+A worker says `online` only on a connection with a will, and gives that up only for a newer
+worker's will that is seen to be alive afterwards. So no order of deaths leaves `online` standing.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import dropwhile
 
+import structlog
 from nats.aio.msg import Msg
 
 from streamhmm.config.broker import BrokerConfig
-from streamhmm.config.setup import Setup
+from streamhmm.errors import InputError
 from streamhmm.service.cluster import subjects
 from streamhmm.service.cluster.client import Client
-from streamhmm.service.cluster.servers import listener
-from streamhmm.service.mqtt import Link, connect
+from streamhmm.service.cluster.leases import BEAT_SECONDS, Member
+from streamhmm.service.mqtt import Link, LinkError, connect
 from streamhmm.wire.messages import Outgoing
 
+log = structlog.get_logger()
 
-def _message(topic: str, word: bytes) -> Outgoing:
-    return Outgoing(topic, word, qos=1, retain=True)
+_FIRST_WORD_SECONDS = 2.0
 
 
 class Status:
-    def __init__(self, link: Link, topic: str) -> None:
-        self._link, self.topic = link, topic
+    def __init__(self, broker: BrokerConfig, topic: str) -> None:
+        self._broker, self.topic = broker, topic
+        self.offline = Outgoing(topic, b"offline", qos=1, retain=True)
         self.is_online = False
+        self._link: Link | None = None  # the one with the will
+        self._is_due, self._has_spoken = asyncio.Event(), asyncio.Event()
+        self._is_relieved = self._is_over = False
+        self._heirs: dict[str, int] = {}  # the beat of each, when first seen since we last spoke
 
-    @classmethod
     @asynccontextmanager
-    async def kept(
-        cls, client: Client, broker: BrokerConfig, setup: Setup
-    ) -> AsyncIterator["Status"]:
-        topic = setup.topics.status
-        async with connect(listener(broker), will=_message(topic, b"offline")) as link:
-            status = cls(link, topic)
-            # Storing is the last thing that a server does with a will, so our answer comes after.
-            await client.subscribe(subjects.when_stored(topic), cb=status._correct)
-            await client.flush()
-            yield status
+    async def kept(self, client: Client) -> AsyncIterator[None]:
+        """Leaving by an exception lets the server publish our will."""
+        # Storing is the last thing that a server does with a will, so our answer comes after.
+        await client.subscribe(subjects.when_stored(self.topic), cb=self._correct)
+        await client.flush()
+        speaker = asyncio.create_task(self._speak_when_due())
+        try:
+            yield
+            self._is_over = True
+            self._rouse()
+            await speaker
+        finally:
+            speaker.cancel()
 
-    def say_online(self) -> None:
+    @property
+    def has_will(self) -> bool:
+        return self._has_spoken.is_set()
+
+    async def say_online(self) -> None:
         self.is_online = True
-        self._link.publish([_message(self.topic, b"online")])
+        self._rouse()
+        with suppress(TimeoutError):  # the leases cannot wait long
+            await asyncio.wait_for(self._has_spoken.wait(), _FIRST_WORD_SECONDS)
 
-    async def say_offline(self) -> None:
-        self.is_online = False
-        self._link.publish([_message(self.topic, b"offline")])
-        await self._link.flush()
-
-    async def wait(self, seconds: float) -> None:
-        """Until then or a `wake`. Raises LinkError if the connection is lost."""
-        await self._link.receive(seconds)
-
-    def wake(self) -> None:
-        self._link.wake()
+    def follow(self, workers: dict[str, Member], name: str) -> None:
+        """Take or give up the will, going by the table that we, `name`, have just written."""
+        if not self.has_will:
+            if self.is_online and not any(each.has_will for each in workers.values()):
+                self._rouse()
+            return
+        _, *newer = dropwhile(lambda other: other != name, workers)
+        for other in newer:
+            if (heir := workers[other]).has_will:
+                # The very next beat may have been on its way before we spoke.
+                self._is_relieved |= heir.beat > self._heirs.setdefault(other, heir.beat) + 1
 
     async def _correct(self, message: Msg) -> None:
-        if self.is_online and message.data == b"offline":
-            self.say_online()
+        if self.is_online and message.data == self.offline.payload:
+            self._rouse()
+
+    def _rouse(self) -> None:
+        self._is_due.set()
+        if self._link is not None:
+            self._link.wake()
+
+    async def _speak_when_due(self) -> None:
+        while not self._is_over and await self._is_due.wait() and not self._is_over:
+            try:
+                async with connect(self._broker, will=self.offline) as self._link:
+                    log.info("keeping the last will")
+                    try:
+                        await self._speak(self._link)
+                    finally:
+                        self._has_spoken.clear()
+                        log.info("gave up the last will")
+            except (LinkError, InputError):  # which the worker's other connections report
+                self._is_due.set()
+                await asyncio.sleep(BEAT_SECONDS)
+
+    async def _speak(self, link: Link) -> None:
+        while not self._is_over and (self._is_due.is_set() or not self._is_relieved):
+            is_due = self._is_due.is_set()
+            self._is_due.clear()
+            if is_due and self.is_online:
+                link.publish([Outgoing(self.topic, b"online", qos=1, retain=True)])
+                await link.flush()
+                self._heirs, self._is_relieved = {}, False
+                self._has_spoken.set()
+            await link.receive(BEAT_SECONDS)

@@ -19,7 +19,7 @@ from streamhmm.service.cluster.leases import BEAT_SECONDS, Leases
 from streamhmm.service.cluster.partition import Partition
 from streamhmm.service.cluster.status import Status
 from streamhmm.service.cluster.subjects import subject_of, topic_of
-from streamhmm.service.mqtt import LinkError, connect
+from streamhmm.service.mqtt import Link, LinkError, connect
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming
 
@@ -37,17 +37,17 @@ class Worker:
         self._leases = Leases()
         self._partitions: dict[int, tuple[Partition, asyncio.Task[None]]] = {}
         self._reloaded: Loaded | None = None
-        self._status: Status | None = None
+        self._link: Link | None = None
         self._patience: asyncio.Timeout | None = None
         self._is_stopping = False
 
     def stop(self) -> None:
         if self._patience is not None and not self._is_stopping:
-            grace = _GOODBYE_SECONDS if self._status else 0
+            grace = _GOODBYE_SECONDS if self._link else 0
             self._patience.reschedule(asyncio.get_running_loop().time() + grace)
         self._is_stopping = True
-        if self._status is not None:
-            self._status.wake()
+        if self._link is not None:
+            self._link.wake()
 
     def reload(self, loaded: Loaded) -> None:
         self._reloaded = loaded
@@ -89,40 +89,39 @@ class Worker:
         async with AsyncExitStack() as stack:
             client = await servers.connect(url, broker)
             stack.push_async_callback(client.close)
-            await self._prepare(client, url)
-            status = await stack.enter_async_context(Status.kept(client, broker, vitals.setup))
+            await servers.check_mappings(client, url, self._layout)
+            if not vitals.connections:
+                await servers.check_all_mappings(self._urls, broker, self._layout)
+            # This makes the servers create the log. Losing it ends the session, and so our leases.
+            link = await stack.enter_async_context(connect(servers.listener(broker)))
+            await servers.provide(client, self._layout.partitions)
+            await self._leases.check(client, self._layout)
+            status = Status(servers.listener(broker), vitals.setup.topics.status)
+            await stack.enter_async_context(status.kept(client))
             if discovery := vitals.setup.discovery:
                 await client.subscribe(subject_of(discovery.birth), cb=self._on_birth)
 
             stack.push_async_callback(self._abandon_partitions)
-            stack.callback(setattr, self, "_status", None)
-            self._status = status
+            stack.callback(setattr, self, "_link", None)
+            self._link = link
             while not self._is_stopping and settings == self._settings():
                 await self._beat(client, url, status)
-                await status.wait(BEAT_SECONDS)
+                await link.receive(BEAT_SECONDS)
                 await self._take_reload(client)
 
             vitals.broker_problem = "disconnecting"
             for partition, _ in self._partitions.values():
                 partition.stop()
             await asyncio.gather(*(task for _, task in self._partitions.values()))
+            status.is_online = False
             await self._leases.leave(client, self._layout)
             has_moved = status.topic != vitals.setup.topics.status
-            if has_moved or not await self._leases.is_anyone_left(client, self._layout):
-                await status.say_offline()
+            if has_moved or not await self._leases.has_heir(client, self._layout):
+                link.publish([status.offline])
+                await link.flush()
 
     def _settings(self) -> object:
         return self._vitals.config.broker, self._vitals.setup.topics, self._vitals.setup.discovery
-
-    async def _prepare(self, client: Client, url: str) -> None:
-        broker = self._vitals.config.broker
-        await servers.check_mappings(client, url, self._layout)
-        if not self._vitals.connections:
-            await servers.check_all_mappings(self._urls, broker, self._layout)
-        # With no will yet, so that a start that fails says nothing about the others.
-        async with connect(servers.listener(broker)):
-            await servers.provide(client, self._layout.partitions)
-        await self._leases.check(client, self._layout)
 
     async def _on_birth(self, message: Msg) -> None:
         for partition, _ in self._partitions.values():
@@ -136,20 +135,24 @@ class Worker:
                 if not task.cancelled():
                     task.result()
         try:
-            share = await self._leases.renew(client, self._layout, self._partitions)
+            share = await self._leases.renew(
+                client, self._layout, self._partitions, status.has_will
+            )
         except FAILURES as error:
             if not client.is_connected:
                 raise nats.errors.Error(f"{address_of(url)}: the connection was lost") from None
             vitals.broker_problem = f"cannot renew our leases: {error}"
             return
         self._follow(client, share)
+        status.follow(self._leases.workers, self._leases.name)
 
         partitions = [partition for partition, _ in self._partitions.values()]
         if not status.is_online:
             if not all(partition.is_serving or partition.is_stopping for partition in partitions):
                 return
-            status.say_online()
+            vitals.broker_problem = None
             vitals.connections += 1
+            await status.say_online()
             log.info("ready", worker=self._leases.name, server=address_of(url), partitions=share)
         vitals.broker_problem = next(filter(None, (each.problem for each in partitions)), None)
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.brokers import Certificates, free_port
 from tests.support.daemons import eventually
-from tests.support.engines import M, config_text, joined_path, payloads
+from tests.support.engines import GAUSSIANS, M, config_text, joined_path, payloads
 from tests.support.nats import Cluster
 
 ABB = [0.727273, 0.410526, 0.213610]
@@ -58,23 +58,63 @@ def test_subscribers_see_what_a_single_daemon_gives_and_the_raw_readings(tmp_pat
 def test_status_is_online_until_the_last_worker_has_gone(tmp_path):
     with Cluster(tmp_path) as cluster:
         cluster.start()
-        workers = [cluster.worker(wait=False) for _ in range(3)]
-        eventually(lambda: sorted(each.partitions() for each in workers) == [1, 1, 2])
+        workers = [cluster.worker(wait=False) for _ in range(5)]
         eventually(lambda: all(each.events("ready") for each in workers))
         watcher = cluster.client("streamhmm/status")
 
         def heard():
             return [message.payload for message in watcher.messages]
 
-        assert workers[0].stop() == 0
-        eventually(lambda: [each.partitions() for each in workers[1:]] == [2, 2])
+        def keeper():
+            """Of the will, once there is only one. It leaves `workers`."""
+            (found,) = eventually(
+                lambda: len(all := [each for each in workers if each.has_will()]) == 1 and all
+            )
+            workers.remove(found)
+            return found
+
+        first = keeper()
+        workers.pop().kill()
+        assert first.stop() == 0
+        second = keeper()
         assert set(heard()) == {b"online"}
-        workers[1].kill()
-        eventually(lambda: heard()[-2:] == [b"offline", b"online"])
+        second.kill()
+        eventually(lambda: b"offline" in heard() and heard()[-1] == b"online")
         assert status(cluster) == b"online"
-        workers[2].kill()
-        eventually(lambda: heard()[-1] == b"offline")
+        keeper().kill()
+        workers.pop().kill()  # perhaps in the midst of its answer
+        eventually(lambda: status(cluster) == b"offline")
+        time.sleep(0.3)
         assert status(cluster) == b"offline"
+
+
+def test_more_streams_can_fall_due_than_one_call_takes(tmp_path):
+    parts = {"decoder": 'traceback_after = "2s"\nestimates = "off"', "topic": "bus"}
+    parts["input"] = 'stream_field = "id"\nfield = "v"'
+    with Cluster(tmp_path, partitions=1, model=GAUSSIANS, **parts) as cluster:
+        cluster.start().worker()
+        client = cluster.client()
+        client.subscribe("streamhmm/d/+/path", qos=0)
+        client.publish("bus", json.dumps([{"id": n // 2, "v": 0} for n in range(2 * 4200)]))
+        client.wait_for(lambda got: len(got) >= 4200, timeout=60)
+        assert len({each.topic for each in client.messages}) == 4200
+
+
+def test_a_device_with_stale_times_does_not_stop_the_others_ticks(tmp_path):
+    parts = {"decoder": 'tick = "200ms"', "input": 'hold = "forever"\nfield="v"\ntime_field="t"'}
+    with Cluster(tmp_path, partitions=1, **parts) as cluster:
+        cluster.start().worker()
+        client = cluster.client("streamhmm/d/1/estimate")
+        for stream in "12":
+            client.publish(f"s/{stream}", json.dumps({"v": "a", "t": time.time()}))
+        wait_for(client, "estimate", 2)
+
+        def ticks_on():
+            client.publish("s/2", json.dumps({"v": "a", "t": time.time() - 30}))
+            time.sleep(0.1)
+            return len(client.messages) > 10
+
+        eventually(ticks_on)
 
 
 def test_readings_wait_for_a_worker_and_keep_the_ticks_in_which_they_came(tmp_path):
