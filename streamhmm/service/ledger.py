@@ -16,6 +16,7 @@ from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
 from streamhmm.errors import InputError
 from streamhmm.service.mqtt import Redeliveries
+from streamhmm.service.replay import ReplayCost, replaying
 from streamhmm.service.store import NoRoom, Store, WriteError
 from streamhmm.service.vitals import Vitals
 from streamhmm.wire.messages import Incoming, Outgoing
@@ -28,8 +29,8 @@ _ROW_BYTES = 256  # what SQLite adds to an entry, generously
 _RETRY_SECONDS = 0.5
 
 # A checkpoint is due when the journal is this large, or when replaying it would take this much
-# processor time and also this many times as much as the last checkpoint did.
-_REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT, _JOURNAL_BYTES = 0.7, 4, 16 << 20
+# processor time.
+_REPLAY_SECONDS, _JOURNAL_BYTES = 0.7, 16 << 20
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -62,8 +63,9 @@ class Ledger:
         """Recover to the last entry, under the setup of that time. Call `reconfigure` next."""
         self._store, self._vitals, self._stopping = store, vitals, stopping
         self._unconfirmed: deque[tuple[int, Outgoing]] = deque()  # by the entry that gave each
-        self._number, self._journal_bytes, self._tidied_at = store.covered, 0, time.time()
-        self._replay_seconds = self._checkpoint_seconds = self._write_seconds = 0.0
+        self._number, self._tidied_at = store.covered, time.time()
+        self._replay_cost = ReplayCost(_REPLAY_SECONDS, _JOURNAL_BYTES)
+        self._checkpoint_seconds = self._write_seconds = 0.0
         try:
             self._recover(setup)
         except (msgspec.DecodeError, InputError) as error:
@@ -81,17 +83,13 @@ class Ledger:
         self.redeliveries = Redeliveries.load(checkpoint.redeliveries)
         self._keep(checkpoint.unconfirmed)
 
-        outlet = self.engine.outlet
-        outlet.estimates_wanted = False
-        for self._number, data in self._store.journal():  # noqa: B020
-            entry = _decode_entry(data)
-            self._journal_bytes += len(data) + _ROW_BYTES
-            while self._unconfirmed and self._unconfirmed[0][0] < entry.unconfirmed_from:
-                self._unconfirmed.popleft()
-            self.apply(entry)
-        outlet.estimates_wanted = True
-        outlet.counts.clear()
-        outlet.trouble.clear()
+        with replaying(self.engine):
+            for self._number, data in self._store.journal():  # noqa: B020
+                entry = _decode_entry(data)
+                self._replay_cost.size += len(data) + _ROW_BYTES
+                while self._unconfirmed and self._unconfirmed[0][0] < entry.unconfirmed_from:
+                    self._unconfirmed.popleft()
+                self.apply(entry)
 
     @property
     def unconfirmed(self) -> list[Outgoing]:
@@ -107,7 +105,7 @@ class Ledger:
         self._number += 1
         entry.unconfirmed_from = self._unconfirmed[0][0] if self._unconfirmed else self._number
         data = _encode(entry)
-        self._journal_bytes += len(data) + _ROW_BYTES
+        self._replay_cost.size += len(data) + _ROW_BYTES
         await self._persist(partial(self._write, partial(self._store.append, self._number, data)))
 
     def apply(self, entry: Entry) -> list[Outgoing]:
@@ -124,7 +122,7 @@ class Ledger:
                 message.duplicate = True
         results += self.engine.process(fresh, entry.now, entry.timers)
         self._keep(results)
-        self._replay_seconds += time.thread_time() - started
+        self._replay_cost.seconds += time.thread_time() - started
         return results
 
     def _keep(self, results: list[Outgoing]) -> None:
@@ -147,11 +145,9 @@ class Ledger:
 
     async def tidy(self, now: float) -> None:
         """Make a checkpoint if one is due, and let idle streams leave memory."""
-        bearable = max(_REPLAY_SECONDS, _REPLAY_TO_CHECKPOINT * self._checkpoint_seconds)
-        is_long = self._replay_seconds > bearable or self._journal_bytes > _JOURNAL_BYTES
         idle_after = self._vitals.config.service.idle_after
-        if is_long or abs(now - self._tidied_at) > idle_after:
-            if self._journal_bytes:
+        if self._replay_cost.is_high or abs(now - self._tidied_at) > idle_after:
+            if self._replay_cost.size:
                 await self.checkpoint(now - idle_after)
             else:
                 self.engine.saved(now - idle_after)
@@ -159,7 +155,8 @@ class Ledger:
 
     async def checkpoint(self, idle_before: float = -math.inf) -> None:
         await self._persist(self._write_checkpoint)
-        self._journal_bytes, self._replay_seconds, self._has_checkpoint = 0, 0.0, True
+        self._replay_cost.saved(self._checkpoint_seconds)
+        self._has_checkpoint = True
         self.engine.saved(idle_before)
 
     async def _write_checkpoint(self) -> None:

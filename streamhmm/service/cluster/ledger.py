@@ -13,10 +13,11 @@ from streamhmm.engine.roster import Record
 from streamhmm.errors import InputError
 from streamhmm.service.cluster.intake import Position
 from streamhmm.service.cluster.journal import Journal
+from streamhmm.service.replay import ReplayCost, replaying
 from streamhmm.wire.messages import Incoming, Outgoing
 
 # A snapshot is due when a successor would need this long, or this much reading, to catch up.
-_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT, _JOURNAL_BYTES = 0.15, 4, 4 << 20
+_REPLAY_SECONDS, _JOURNAL_BYTES = 0.15, 4 << 20
 _READ_COST = 1 << 14  # of one request, in bytes
 _RECORDS_AT_ONCE = 2000
 
@@ -71,8 +72,8 @@ class Ledger:
         self.engine = Engine(setup, self._records)
         self.position = Position()
         self.unconfirmed: deque[Outgoing] = deque()  # QoS 1 results that the broker may not have
-        self.entries = self._bytes = self._confirmed = self._snapshot_bytes = 0
-        self._replay_seconds = self._snapshot_seconds = 0.0
+        self.replay_cost = ReplayCost(_REPLAY_SECONDS, _JOURNAL_BYTES)
+        self._confirmed = 0
 
     async def recover(self) -> None:
         """Go to the last entry, under the setup of that time. Call `reconfigure` next."""
@@ -89,15 +90,10 @@ class Ledger:
         except (msgspec.DecodeError, InputError) as error:
             raise self._journal.damaged(str(error)) from None
         self.position, self.unconfirmed = snapshot.position, deque(snapshot.unconfirmed)
-
-        outlet = self.engine.outlet
-        outlet.estimates_wanted = False
-        for entry in entries:
-            self.confirm(entry.confirmed)
-            self._apply(entry)
-        outlet.estimates_wanted = True
-        outlet.counts.clear()
-        outlet.trouble.clear()
+        with replaying(self.engine):
+            for entry in entries:
+                self.confirm(entry.confirmed)
+                self._apply(entry)
 
     def confirm(self, count: int) -> None:
         self._confirmed += count
@@ -108,8 +104,7 @@ class Ledger:
         """Make the calls durable, then make them, and return what to publish."""
         entry, self._confirmed = _Entry(calls, position, self._confirmed), 0
         await self._journal.append(data := _encode(entry))
-        self.entries += 1
-        self._bytes += len(data) + _READ_COST
+        self.replay_cost.size += len(data) + _READ_COST
         return self._apply(entry)
 
     def _apply(self, entry: _Entry) -> list[Outgoing]:
@@ -117,22 +112,19 @@ class Ledger:
         for call in entry.calls:
             results += self.engine.process(call.messages, call.now, call.timers)
         self.position = entry.position
-        self.unconfirmed += [message for message in results if message.qos]
-        self._replay_seconds += time.thread_time() - started
+        self._keep(results)
+        self.replay_cost.seconds += time.thread_time() - started
         return results
+
+    def _keep(self, results: list[Outgoing]) -> None:
+        self.unconfirmed += [message for message in results if message.qos]
 
     async def reconfigure(self, setup: Setup, idle_after: float) -> list[Outgoing]:
         """The journal is replayed under its snapshot's setup, so a new setup starts a new one."""
         results = self.engine.reconfigure(setup)
-        self.unconfirmed += [message for message in results if message.qos]
+        self._keep(results)
         await self.snapshot(idle_after)
         return results
-
-    @property
-    def is_journal_long(self) -> bool:
-        bearable = max(_REPLAY_SECONDS, _REPLAY_TO_SNAPSHOT * self._snapshot_seconds)
-        is_large = self._bytes > max(_JOURNAL_BYTES, self._snapshot_bytes)
-        return is_large or self._replay_seconds > bearable
 
     async def snapshot(self, idle_after: float) -> None:
         started = time.thread_time()
@@ -143,7 +135,6 @@ class Ledger:
         self.engine.saved(self.engine.outlet.now - idle_after)
         records = list(self._records.all.values())
         data = _encode(_Snapshot(self.engine.head(), records, self.position, [*self.unconfirmed]))
-        self._snapshot_seconds, self._snapshot_bytes = time.thread_time() - started, len(data)
-        self.entries = self._bytes = self._confirmed = 0
-        self._replay_seconds = 0.0
+        self.replay_cost.saved(time.thread_time() - started, len(data))
+        self._confirmed = 0
         await self._journal.replace(data)

@@ -142,7 +142,8 @@ class Partition:
             self._publish(link, await ledger.commit([rest], intake.position))
             await link.drain()
 
-        if ledger.is_journal_long or (ledger.entries and started > self._saved_at + idle_after):
+        cost = ledger.replay_cost
+        if cost.is_high or (cost.size and started > self._saved_at + idle_after):
             await ledger.snapshot(idle_after)
             self._saved_at = started
         if received := sum([len(messages) for _, messages in arrivals.runs]):
