@@ -10,10 +10,10 @@ from streamhmm.engine.ticks import gather, tick_of
 from streamhmm.wire.readings import Values
 
 INSTANT = 1e-5  # seconds: puts a time clearly to one side of a tick
+LONGEST_SILENCE = 100 * 86_400.0  # a longer gap is a clock that was wrong
 
 # Catching up shares these steps among the streams, within the bounds for one stream.
 _CATCH_UP_STEPS, _LEAST_CATCH_UP, _MOST_CATCH_UP = 200_000, 360, 20_000
-_LONGEST_SILENCE = 100 * 86_400.0  # a longer gap is a clock that was wrong
 
 
 class Ticker:
@@ -65,7 +65,7 @@ class Ticker:
         """
         self.finish(stream, clock)
         assert clock.next_tick is not None
-        if (stop - clock.next_tick) * self.length < _LONGEST_SILENCE:
+        if (stop - clock.next_tick) * self.length < LONGEST_SILENCE:
             until = max(held.until for held in clock.held)
             for tick in range(clock.next_tick, clock.next_tick + most):
                 if tick * self.length <= until:

@@ -19,7 +19,7 @@ from operator import itemgetter
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Batch
 from streamhmm.engine.stream import Clock, Stream
-from streamhmm.engine.ticker import INSTANT, Ticker
+from streamhmm.engine.ticker import INSTANT, LONGEST_SILENCE, Ticker
 from streamhmm.engine.ticks import Held, tick_of
 from streamhmm.wire.readings import Values
 from streamhmm.wire.times import format_time
@@ -57,10 +57,12 @@ class Timeline:
         self._furthest_ahead = _DAY if tick is None else max(300.0, 10 * tick)
 
     def admit(
-        self, stream: Stream, time: float | None, values: Values, now: float
+        self, stream: Stream, time: float | None, values: Values, now: float, retained: bool
     ) -> Trouble | None:
         """Take a reading, with its own time if it has one."""
         clock = self._clock_of(stream)
+        if retained and clock.offset is None and time and 0 < now - time < LONGEST_SILENCE:
+            clock.offset = 0.0  # It is old because the broker kept it, and its clock may be right.
         if time is not None and self._is_stray(clock, time, now):
             return self._take_stray(stream, clock, time, values, now)
         clock.strays = None

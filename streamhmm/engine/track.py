@@ -112,7 +112,7 @@ class Track:
             values = [None if column in stream.offline else v for column, v in enumerate(values)]
         elif stream.offline:
             stream.offline = [column for column in stream.offline if values[column] is None]
-        if trouble := self.timeline.admit(stream, time, values, now):
+        if trouble := self.timeline.admit(stream, time, values, now, message.retain):
             self._outlet.report(self.setup.name, message.topic, *trouble)
         self.schedule(stream)
 

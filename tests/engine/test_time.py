@@ -249,3 +249,16 @@ def test_the_last_reading_before_a_long_gap_is_held_before_the_episode_ends():
     rig = Rig(decoder=TICK, input=TIMED + 'hold = "30s"')
     rig.send(reading("a", -400_010), reading("b", -400_000), reading("a", 0)).end()
     assert rig.beliefs() == beliefs(*"abbbb") + beliefs("a")
+
+
+def test_an_old_retained_reading_is_not_held_as_if_it_were_new():
+    rig = Rig(decoder=TICK, input=TIMED + 'hold = "15s"').send(reading("b", -40), retain=True)
+    assert times(rig.wait(2)) == [-40, -30, -20, -10, 0]
+    assert rig.beliefs() == beliefs("b", "b", *["null"] * 3)
+
+
+def test_batches_land_in_their_ticks_if_the_allowance_covers_them():
+    sent = [reading("ab"[n % 2], 10 * n) for n in range(18)]
+    arrivals = [(10 * n + 50, "s/1", sent[n : n + 6]) for n in range(0, 18, 6)]
+    rig = backtest(arrivals, decoder=TICK + '\nlate_allowance = "70s"', input=TIMED + 'hold = "2m"')
+    assert rig.beliefs() == beliefs(*"ab" * 9)
