@@ -245,6 +245,7 @@ class Link:
         except internals.DECODE_ERRORS as error:
             self._lose(LinkError(f"the broker sent something that is not MQTT ({error})"))
         self._inbox.add(messages)
+        self._pulse.received(len(data))
         self._regulate()
         self._on_progress()
 

@@ -1,6 +1,7 @@
 """An answer that the broker has dropped ends the connection. One that is only late does not."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 
@@ -34,6 +35,22 @@ async def test_a_dropped_answer_ends_the_connection():
         with pytest.raises(AnswerLost, match="max_queued_messages"):
             await link.flush()
         assert link.confirmed == 2
+
+
+@pytest.mark.parametrize("drops", [False, True])
+async def test_pings_in_a_flood_reveal_drops_though_we_publish_nothing(drops):
+    async def script(reader, writer):
+        writer.write(ACCEPTED + b"\x30\x04\0\1t\0" * 50_000)
+        if drops:
+            assert (await read_packet(reader))[0] == PING
+        while (await read_packet(reader))[0] == PING:
+            writer.write(PONG)
+
+    outcome = pytest.raises(AnswerLost, match="dropped packets") if drops else nullcontext()
+    async with scripted_broker(script) as config, connect(config) as link:
+        with outcome:
+            while await link.receive(30 if drops else 0.3):
+                pass
 
 
 async def test_an_answer_may_be_any_time_behind_if_later_ones_are_too():
