@@ -6,13 +6,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import tomli_w
 from polars.testing import assert_frame_equal
 
+from benchmarks.harness import Row
 from streamhmm import Model
 
 ROWS = 1_000_000
@@ -24,15 +24,6 @@ MODEL = {
     "transitions": [[0.98, 0.015, 0.005], [0.01, 0.97, 0.02], [0.03, 0.02, 0.95]],
     "emissions": {"value": {"family": "gaussian", "mean": [0.0, 2.0, 5.0], "std": [1.0, 1.0, 1.5]}},
 }
-
-
-class Row(NamedTuple):
-    work: str
-    ours: float
-    peer: float
-    peer_name: str
-    unit: str
-    target: float
 
 
 def write_table(path: Path, rows: int) -> None:
