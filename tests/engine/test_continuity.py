@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamhmm.wire.messages import Incoming
-from tests.support.engines import GAUSSIANS, START, M, Rig, config_text
+from tests.support.engines import ABB, GAUSSIANS, START, M, Rig, config_text
 
-ABB = [0.727273, 0.410526, 0.213610]
 COUNTED = 'field = "v"\nid_field = "n"'
 SWAPPED = """
 states = ["s1", "s0"]

@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 from streamhmm.wire.filters import check_filter
 from streamhmm.wire.messages import MAX_PAYLOAD_BYTES
-from tests.support.engines import GAUSSIANS, M, Rig, config_text, strict_json
-
-ABB = [0.727273, 0.410526, 0.213610]
+from tests.support.engines import ABB, GAUSSIANS, M, Rig, config_text, strict_json
 
 TWO_INPUTS = GAUSSIANS + '[emissions.y]\nfamily = "poisson"\nrate = [1, 5]\n'
 

@@ -14,12 +14,11 @@ from hmmlearn import hmm
 from streamhmm import Model
 from tests.support import daemons, datasets
 from tests.support.brokers import Client, Mosquitto, free_port
-from tests.support.daemons import eventually
-from tests.support.engines import M, config_text, joined_path, payloads
+from tests.support.daemons import beliefs, eventually, wait_for
+from tests.support.engines import ABB, M, config_text, joined_path, payloads
 from tests.support.forks import Daemon
 from tests.support.needs import ROOT
 
-ABB = [0.727273, 0.410526, 0.213610]
 both_protocols = pytest.mark.parametrize("protocol", ['protocol = "5"', 'protocol = "3.1.1"'])
 
 
@@ -27,17 +26,6 @@ both_protocols = pytest.mark.parametrize("protocol", ['protocol = "5"', 'protoco
 def broker():
     with Mosquitto() as running:
         yield running
-
-
-def wait_for(client, kind, count, **where):
-    client.wait_for(lambda got: len(payloads(got, kind, **where)) >= count)
-    return payloads(client.messages, kind, **where)
-
-
-def beliefs(client, count, **where):
-    return [
-        round(e["probabilities"]["s0"], 6) for e in wait_for(client, "estimate", count, **where)
-    ]
 
 
 def whole_path(client, stream="1", decoder="d"):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from streamhmm import Model, fit
 from tests.support.brokers import Mosquitto
-from tests.support.daemons import Daemon
+from tests.support.daemons import Daemon, wait_for
 from tests.support.engines import GAUSSIANS, M, payloads
 
 LEARN = 'learn = { candidate = "new/candidate.toml", every = "100ms" }'
@@ -21,11 +21,6 @@ DRIFTED = Model.gaussian([0.5, 0.5], [[0.97, 0.03], [0.05, 0.95]], [1, 12], [1, 
 def broker():
     with Mosquitto() as running:
         yield running
-
-
-def wait_for(client, kind, count):
-    client.wait_for(lambda got: len(payloads(got, kind)) >= count)
-    return payloads(client.messages, kind)
 
 
 @pytest.mark.parametrize("by_reload", [False, True])

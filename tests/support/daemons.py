@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from tests.support.engines import M, config_text
+from tests.support.engines import M, config_text, payloads
 
 
 def eventually(check, timeout=60):
@@ -16,6 +16,17 @@ def eventually(check, timeout=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
     return result
+
+
+def wait_for(client, kind, count, **where):
+    """A stream's payloads of one kind, once the client has `count` of them."""
+    client.wait_for(lambda got: len(payloads(got, kind, **where)) >= count)
+    return payloads(client.messages, kind, **where)
+
+
+def beliefs(client, count, **where):
+    estimates = wait_for(client, "estimate", count, **where)
+    return [round(each["probabilities"]["s0"], 6) for each in estimates]
 
 
 class Daemon:

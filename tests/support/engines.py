@@ -21,6 +21,8 @@ symbols = ["a", "b"]
 probabilities = [[0.8, 0.2], [0.3, 0.7]]
 """
 
+ABB = [0.727273, 0.410526, 0.213610]  # under M, the belief in s0 after each of a, b, b
+
 GAUSSIANS = """
 states = ["s0", "s1"]
 transitions = [[0.9, 0.1], [0.2, 0.8]]

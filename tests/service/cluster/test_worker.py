@@ -7,21 +7,9 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from tests.support.brokers import Certificates, free_port
-from tests.support.daemons import eventually
-from tests.support.engines import GAUSSIANS, M, config_text, joined_path, payloads
+from tests.support.daemons import beliefs, eventually, wait_for
+from tests.support.engines import ABB, GAUSSIANS, M, config_text, joined_path, payloads
 from tests.support.nats import Cluster
-
-ABB = [0.727273, 0.410526, 0.213610]
-
-
-def wait_for(client, kind, count, **where):
-    client.wait_for(lambda got: len(payloads(got, kind, **where)) >= count)
-    return payloads(client.messages, kind, **where)
-
-
-def beliefs(client, count, **where):
-    estimates = wait_for(client, "estimate", count, **where)
-    return [round(each["probabilities"]["s0"], 6) for each in estimates]
 
 
 def status(cluster):
