@@ -21,14 +21,15 @@ def amount(value, unit):
 
 def cells(row):
     if isinstance(row, Figure):
-        missed = row.limit is not None and row.value > row.limit
+        measured = [amount(row.value, row.unit), "", ""]
         target = "" if row.limit is None else f"≤ {amount(row.limit, row.unit)}"
-        return [row.work, amount(row.value, row.unit), "", "", target + " **missed**" * bool(missed)]
-    ratio = row.peer / row.ours
-    missed = row.target is not None and ratio < row.target
-    target = "" if row.target is None else f"{row.target:g}" + " **missed**" * bool(missed)
-    peer = f"{amount(row.peer, row.unit)}, {row.peer_name}"
-    return [row.work, amount(row.ours, row.unit), peer, f"{ratio:.{1 + (ratio < 2)}f}", target]
+        missed = target and row.value > row.limit
+    else:
+        ratio, peer = row.peer / row.ours, f"{amount(row.peer, row.unit)}, {row.peer_name}"
+        measured = [amount(row.ours, row.unit), peer, f"{ratio:.{2 if ratio < 5 else 1}f}"]
+        target = "" if row.target is None else f"{row.target:g}"
+        missed = target and ratio < row.target
+    return [row.work, *measured, f"{target} **missed**" if missed else target]
 
 
 def main(names):

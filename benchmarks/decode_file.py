@@ -54,8 +54,6 @@ def run() -> list[Row]:
         ours = best_seconds("-m", "streamhmm", "decode", model, table, "-o", our_result)
         peer = best_seconds(PEER, model, table, peer_result)
         assert_frame_equal(pl.read_csv(our_result), pl.read_csv(peer_result), rel_tol=1e-9)
-    return [Row("decode of a million rows", ours, peer, "pandas + hmmlearn", "s", 2)]
-
-
-if __name__ == "__main__":
-    print(*run(), sep="\n")
+    return [
+        Row("`decode` of a million rows, whole process", ours, peer, "pandas + hmmlearn", "s", 2)
+    ]

@@ -46,9 +46,7 @@ class _Stream:
                 self.places.appendleft((path, rows[count:]))
 
 
-def decode_table(
-    model: Model, table: Table, *, times: bool = False, label: str | None = None
-) -> Iterator[Decoded]:
+def decode_table(model: Model, table: Table, *, label: str | None = None) -> Iterator[Decoded]:
     """The rows in order. A chunk is held back until all of its path is decided."""
     if model.continuous and not table.time_columns:
         raise InputError(
@@ -57,7 +55,7 @@ def decode_table(
         )
     decoder = _TableDecoder(model, _stream_lengths(table))
     held: deque[Decoded] = deque()
-    for readings in read_readings(model, table, times=times, label=label):
+    for readings in read_readings(model, table, label=label):
         held.append(decoder.advance(readings, table))
         while held and held[0].path.min() != _UNDECIDED:
             yield held.popleft()
