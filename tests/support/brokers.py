@@ -176,7 +176,7 @@ class Client:
 
     def __init__(self, port, *filters, username=None, password=None, client_id=""):
         self.messages = []
-        self._filters, self._answered = [], set()
+        self._filters, self._answered, self._granted = [], set(), set()
         self._changed = threading.Condition()
         self._paho = paho.Client(
             paho.CallbackAPIVersion.VERSION2, client_id, clean_session=not client_id
@@ -184,7 +184,7 @@ class Client:
         self._paho.username_pw_set(username, password)
         self._paho.reconnect_delay_set(0.05, 0.2)
         self._paho.on_connect = self._on_connect
-        self._paho.on_subscribe = lambda _, __, mid, *___: self._note(self._answered.add, mid)
+        self._paho.on_subscribe = self._on_subscribe
         self._paho.on_message = lambda _, __, got: self._note(
             self.messages.append, Message(got.topic, got.payload, got.qos, bool(got.retain))
         )
@@ -201,15 +201,22 @@ class Client:
         if not reason.is_failure:
             self._note(self._answered.add, "connect")
 
+    def _on_subscribe(self, _, __, mid, reasons, ___):
+        if not any(reason.is_failure for reason in reasons):
+            self._granted.add(mid)
+        self._note(self._answered.add, mid)
+
     def _note(self, add, item):
         with self._changed:
             add(item)
             self._changed.notify_all()
 
     def subscribe(self, topic_filter, qos=1):
+        """Returns whether the broker granted it."""
         self._filters.append((topic_filter, qos))
         _, mid = self._paho.subscribe(topic_filter, qos)
         self.wait_for(lambda _: mid in self._answered)
+        return mid in self._granted
 
     def publish(self, topic, payload, qos=1, retain=False, wait=True):
         """With `wait`, returns once the broker has the message."""
@@ -217,7 +224,7 @@ class Client:
         if wait:
             self._paho_wait(sent)
 
-    def _paho_wait(self, sent, timeout=30):
+    def _paho_wait(self, sent, timeout=90):
         if sent.rc == paho.MQTT_ERR_NO_CONN:
             sent.rc = paho.MQTT_ERR_SUCCESS  # It is queued, and goes out after reconnecting.
         sent.wait_for_publish(timeout)

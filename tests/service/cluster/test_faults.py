@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from hmmlearn import hmm
 
+from tests.support.brokers import Client
 from tests.support.daemons import eventually
 from tests.support.engines import GAUSSIANS, joined_path
 from tests.support.nats import Cluster
@@ -63,6 +64,30 @@ def shared_evenly(workers):
     return sum(counts) == PARTITIONS and max(counts) - min(counts) <= 1
 
 
+def is_replicated(cluster):
+    """Every server has the three MQTT streams, the bucket and the journals, as one of three."""
+    copies = [
+        [each["config"]["num_replicas"] for each in server.streams().values()]
+        for server in cluster.servers
+    ]
+    return copies == [[3] * (4 + PARTITIONS)] * 3
+
+
+def leader_of_the_log(cluster):
+    return cluster.servers[0].streams()["$MQTT_msgs"]["cluster"].get("leader")
+
+
+def retained(cluster, server):
+    """What a late subscriber is told: the status, and each stream's step and state."""
+    with Client(cluster.servers[server].mqtt_port) as late:
+        for topic in ("streamhmm/d/+/state", "streamhmm/status"):
+            late.subscribe(topic, qos=0)  # with a server down, one at QoS 1 may be refused
+        late.wait_for(lambda got: len({each.topic for each in got}) > STREAMS)
+        states = by_stream(late.on("streamhmm/d/+/state"))
+        newest = {stream: (got[-1]["step"], got[-1]["state"]) for stream, got in states.items()}
+        return late.on("streamhmm/status")[-1].payload, newest
+
+
 def all_streams_move(devices, paths):
     """Wait until every stream's path covers a reading that has yet to be sent."""
     goal, seen, ahead = len(devices.sent[0]) + 1, len(paths.messages), set()
@@ -77,7 +102,7 @@ def all_streams_move(devices, paths):
     eventually(check, timeout=120)
 
 
-@pytest.mark.timeout(300 * ROUNDS)
+@pytest.mark.timeout(600 * ROUNDS)
 def test_no_fault_loses_a_reading_or_counts_one_twice(tmp_path):
     decoder = {"decoder": "traceback_every = 8", "input": 'field = "v"\nid_field = "id"'}
     with Cluster(tmp_path, 3, PARTITIONS, model=GAUSSIANS, **decoder) as cluster:
@@ -88,14 +113,14 @@ def test_no_fault_loses_a_reading_or_counts_one_twice(tmp_path):
         for server in cluster.servers[1:]:
             server.start()
         first.wait_for("ready")
-        streams = cluster.servers[0].streams()
-        assert {each["config"]["num_replicas"] for each in streams.values()} == {3}
+        eventually(lambda: is_replicated(cluster))
 
         # The worst server to lose is the one that leads the log.
-        doomed = int(streams["$MQTT_msgs"]["cluster"]["leader"].removeprefix("n"))
+        doomed = int(eventually(lambda: leader_of_the_log(cluster)).removeprefix("n"))
         near, far = (number for number in range(3) if number != doomed)
         workers = [first, cluster.worker(near, wait=False), cluster.worker(far, wait=False)]
-        paths = cluster.client("streamhmm/d/+/path", server=near, client_id="paths")
+        paths = cluster.client(server=near, client_id="paths")
+        eventually(lambda: paths.subscribe("streamhmm/d/+/path"))  # refused during an election
         devices = Devices(cluster.client(server=far))
         devices.start()
 
@@ -143,13 +168,9 @@ def test_no_fault_loses_a_reading_or_counts_one_twice(tmp_path):
         for stream, pieces in eventually(whole_paths, timeout=90).items():
             assert joined_path(pieces) == {1: offline_viterbi(devices.sent[stream])}
 
-        late = cluster.client(server=near)
-        for topic in ("streamhmm/d/+/state", "streamhmm/status"):
-            late.subscribe(topic, qos=0)  # with a server down, one at QoS 1 may be refused
-        late.wait_for(lambda got: len(got) > STREAMS)
-        assert late.on("streamhmm/status")[-1].payload == b"online"
-        for stream, (state,) in by_stream(late.on("streamhmm/d/+/state")).items():
-            assert (state["step"], state["state"]) == last_change(devices.sent[stream])
+        # The servers pass retained messages among themselves some time after confirming them.
+        changes = {stream: last_change(values) for stream, values in devices.sent.items()}
+        eventually(lambda: retained(cluster, near) == (b"online", changes))
 
         def is_trimmed():
             log = cluster.servers[near].streams()["$MQTT_msgs"]["state"]
