@@ -26,14 +26,16 @@ _RETRY_SECONDS = 0.5
 _CONNECT_SECONDS = 5.0
 _GOODBYE_SECONDS = 3.0
 _CLOCK_WAS_SET_BACK = 60.0
-# A turn costs as much as some fifty messages, so a busy partition lets them gather.
-_GATHER_SECONDS, _ENOUGH_MESSAGES = 0.2, 1000
+
+# A turn costs as much as some fifty messages, so a busy partition lets them gather: for so many
+# seconds after a batch of at least this size. Each divides the longest, so partitions wake together
+# and share their reads and writes.
+_GATHERING = ((400, 0.06), (24, 0.48), (5, 0.24), (2, 0.06))
 
 
-async def _gather(received: int) -> None:
-    """Busy partitions wake together, and so share their reads and writes."""
-    if received > 1:
-        await asyncio.sleep(-time.monotonic() % (_GATHER_SECONDS / (1 if received > 4 else 4)))
+async def _gather(batch: int) -> None:
+    if seconds := next((seconds for least, seconds in _GATHERING if batch >= least), None):
+        await asyncio.sleep(-time.monotonic() % seconds)
 
 
 class Partition:
@@ -46,7 +48,7 @@ class Partition:
         self._intake: Intake | None = None
         self._broadcasts: list[Incoming] = []
         self._confirmed = self._replaced = self._rejected = 0
-        self._backlog = Backlog()
+        self._backlog, self._usual_batch = Backlog(), 0
         self.is_stopping = self.is_serving = False
         self.problem: str | None = None
 
@@ -120,7 +122,6 @@ class Partition:
         arrivals = await intake.receive(
             max(engine.next_due - time.time(), self._backlog.seconds_left)
         )
-        waited = time.monotonic() - started
         await link.receive(0)  # raises if the connection is lost
         self._note_answers(link, ledger)
         idle_after = vitals.config.service.idle_after
@@ -146,10 +147,12 @@ class Partition:
         if cost.is_high or (cost.size and started > self._saved_at + idle_after):
             await ledger.snapshot(idle_after)
             self._saved_at = started
-        if received := sum([len(messages) for _, messages in arrivals.runs]):
-            vitals.received += received
-            if arrivals.is_all and received < _ENOUGH_MESSAGES and waited < _GATHER_SECONDS:
-                await _gather(received)
+        received = sum([len(messages) for _, messages in arrivals.runs])
+        vitals.received += received
+        # One small batch does not end a busy spell: it is often the first of a crowd.
+        self._usual_batch = max(received, self._usual_batch // 4)
+        if received and arrivals.is_all:
+            await _gather(self._usual_batch)
 
     def _calls(self, arrivals: Arrivals, engine: Engine, timers: bool) -> list[Call]:
         """Readings are taken at the log's times, so a failover moves none to another tick."""
