@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from streamhmm.errors import quoted
-from streamhmm.files.options import TableOptions
+from streamhmm.files.tables.options import TableOptions
 
 
 def _names(text: str) -> tuple[str, ...]:

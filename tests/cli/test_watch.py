@@ -5,7 +5,7 @@ import signal
 from rich.console import Console
 
 from streamhmm.cli.views.board import table
-from streamhmm.service.board import Board
+from streamhmm.service.tools.board import Board
 from streamhmm.wire.messages import Incoming
 from streamhmm.wire.topics import Topics
 from tests.support.brokers import Mosquitto

@@ -6,7 +6,12 @@ import time
 import pytest
 
 from streamhmm.errors import InputError
-from streamhmm.files.recording import MAX_LINE_BYTES, format_line, is_recording, read_recording
+from streamhmm.files.traffic.recording import (
+    MAX_LINE_BYTES,
+    format_line,
+    is_recording,
+    read_recording,
+)
 from streamhmm.wire.messages import Incoming
 from tests.support.brokers import Mosquitto
 from tests.support.needs import program
@@ -66,8 +71,8 @@ def test_a_bad_line_is_named(read, line, cause):
 )
 def test_looking_into_a_pipe_loses_nothing(source, content, result):
     script = f"""
-from streamhmm.files.recording import is_recording, read_recording
-from streamhmm.files.table import open_table
+from streamhmm.files.traffic.recording import is_recording, read_recording
+from streamhmm.files.tables.table import open_table
 if is_recording({source!r}):
     print(len(list(read_recording({source!r}))))
 else:

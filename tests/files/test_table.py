@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streamhmm.errors import InputError
-from streamhmm.files import cells
-from streamhmm.files.options import TableOptions
-from streamhmm.files.table import open_table
+from streamhmm.files.tables import cells
+from streamhmm.files.tables.options import TableOptions
+from streamhmm.files.tables.table import open_table
 from tests.support.needs import shared
 
 NAN = np.nan

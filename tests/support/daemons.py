@@ -46,9 +46,9 @@ class Daemon:
         text = config or config_text(**parts)
         self.config.write_text(f'[broker]\nurl = "{self._url}"\n{self._broker}\n{text}')
 
-    def start(self, wait=True, launcher=("-m", "streamhmm"), **options):
+    def start(self, wait=True, **options):
         with (self.folder / "log").open("w") as log:
-            command = [sys.executable, *launcher, "run", self.config]
+            command = [sys.executable, "-m", "streamhmm", "run", self.config]
             self.process = subprocess.Popen(command, stderr=log, env=self._environment, **options)
         if wait:
             self.wait_for("ready")

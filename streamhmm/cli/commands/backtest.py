@@ -12,7 +12,7 @@ from streamhmm.cli.talk import counted, say
 from streamhmm.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from streamhmm.files.backtest import Backtest
+    from streamhmm.files.traffic.backtest import Backtest
 
 _NOTEWORTHY = {
     "duplicates": "duplicates left out",
@@ -31,10 +31,10 @@ def command(config: Path, recording: Path) -> None:
     Runs the daemon's own engine over RECORDING (- for standard input), with its times as the
     clock, and ends every episode at the last message. Uses no broker and no saved state.
     """
-    from streamhmm.files.backtest import Backtest
     from streamhmm.files.config import load
-    from streamhmm.files.recording import read_recording
     from streamhmm.files.source import source_name
+    from streamhmm.files.traffic.backtest import Backtest
+    from streamhmm.files.traffic.recording import read_recording
 
     backtest = Backtest(load(config).setup)
     with progress(f"Backtesting {recording}", prints=True) as report:

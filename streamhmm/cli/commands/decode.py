@@ -10,7 +10,7 @@ from streamhmm.cli.interval_option import interval_option, load_model
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
-from streamhmm.files.options import TableOptions
+from streamhmm.files.tables.options import TableOptions
 
 
 @click.command()
@@ -34,9 +34,9 @@ def command(
     path, its filtered state and its filtered probabilities.
     """
     from streamhmm.drafts import replacing
-    from streamhmm.files.decoding import decode_table
-    from streamhmm.files.readings import open_for_model
-    from streamhmm.files.results import write_decoded
+    from streamhmm.files.tables.decoding import decode_table
+    from streamhmm.files.tables.readings import open_for_model
+    from streamhmm.files.tables.results import write_decoded
 
     model = load_model(model_file, interval)
     prints = str(output) == "-"

@@ -39,7 +39,7 @@ async def _show(laundry: "Laundry", seconds: float | None) -> None:
 
     from streamhmm.cli.views import laundry as view
     from streamhmm.service.demo.laundry import MINUTES_A_SECOND
-    from streamhmm.service.listening import until_stopped
+    from streamhmm.service.tools.listening import until_stopped
 
     console = Console()
     if sys.stdout.isatty() and console.is_interactive and console.encoding.startswith("utf"):

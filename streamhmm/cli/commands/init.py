@@ -20,10 +20,10 @@ from streamhmm.cli.training import (
     states_wanted,
 )
 from streamhmm.errors import InputError, quoted
-from streamhmm.files.options import TableOptions
+from streamhmm.files.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from streamhmm.files.survey import Signal
+    from streamhmm.files.training.survey import Signal
 
 
 @click.command()
@@ -68,9 +68,9 @@ def command(
     """
     from streamhmm.config.service import Config
     from streamhmm.drafts import write_text
-    from streamhmm.files.first_config import draft_config, pick_inputs
-    from streamhmm.files.recording import read_recording
-    from streamhmm.files.survey import survey
+    from streamhmm.files.traffic.recording import read_recording
+    from streamhmm.files.training.first_config import draft_config, pick_inputs
+    from streamhmm.files.training.survey import survey
     from streamhmm.learning.fitting import Options
     from streamhmm.schema import located
     from streamhmm.wire.topics import as_level

@@ -49,8 +49,8 @@ def command(
     from streamhmm.files.config import load_broker, load_config
     from streamhmm.schema import located
     from streamhmm.service import logs
-    from streamhmm.service.listening import Listener, until_stopped
-    from streamhmm.service.recorder import Recorder, appending
+    from streamhmm.service.tools.listening import Listener, until_stopped
+    from streamhmm.service.tools.recorder import Recorder, appending
 
     if not config_file and not topics:
         raise InputError("give a CONFIG, or a --topic such as 'zigbee2mqtt/#'")

@@ -9,8 +9,8 @@ import click
 from streamhmm.cli.talk import say, seconds_option
 
 if TYPE_CHECKING:
-    from streamhmm.service.board import Board
-    from streamhmm.service.listening import Listener
+    from streamhmm.service.tools.board import Board
+    from streamhmm.service.tools.listening import Listener
     from streamhmm.wire.messages import Incoming
 
 _FRAME_SECONDS = 0.25
@@ -28,8 +28,8 @@ def command(config_file: Path, seconds: float | None) -> None:
 
     from streamhmm.files.config import load_config
     from streamhmm.service import logs
-    from streamhmm.service.board import Board
-    from streamhmm.service.listening import Listener, until_stopped
+    from streamhmm.service.tools.board import Board
+    from streamhmm.service.tools.listening import Listener, until_stopped
     from streamhmm.wire.topics import Topics
 
     config, live = load_config(config_file), sys.stdout.isatty()

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from streamhmm.cli.views.text import printable
-from streamhmm.service.board import Board, News, Row, Status
+from streamhmm.service.tools.board import Board, News, Row, Status
 from streamhmm.wire import results
 
 _LINES_AROUND_ROWS = 8

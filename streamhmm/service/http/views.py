@@ -11,7 +11,7 @@ import numpy as np
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.stream import Stream
 from streamhmm.engine.track import Track
-from streamhmm.files.outline import Axis, colours, columns_of, outline, stays
+from streamhmm.files.pictures.outline import Axis, colours, columns_of, outline, stays
 from streamhmm.inference.bank import Piece
 from streamhmm.kernels.compiler import Indices
 from streamhmm.service.http.history import History, Records

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from streamhmm.errors import InputError, quoted
-from streamhmm.files.cells import LINE
-from streamhmm.files.options import TableOptions
-from streamhmm.files.table import Table, open_table
+from streamhmm.files.tables.cells import LINE
+from streamhmm.files.tables.options import TableOptions
+from streamhmm.files.tables.table import Table, open_table
 from streamhmm.kernels.compiler import Floats
 from streamhmm.wire.times import format_time
 

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from streamhmm.errors import InputError, quoted
-from streamhmm.files.options import TableOptions
-from streamhmm.files.readings import encode_columns, input_columns, open_for_model
 from streamhmm.files.source import OnProgress
-from streamhmm.files.table import Table, open_table
-from streamhmm.files.training import Gathered, Steps
+from streamhmm.files.tables.options import TableOptions
+from streamhmm.files.tables.readings import encode_columns, input_columns, open_for_model
+from streamhmm.files.tables.table import Table, open_table
+from streamhmm.files.training.steps import Gathered, Steps
 from streamhmm.learning.encoding import MAX_SYMBOLS, NOT_MISSING, input_for
 from streamhmm.model.inputs import Input, SymbolInput
 from streamhmm.model.model import Model

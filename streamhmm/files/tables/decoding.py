@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from streamhmm.errors import InputError
-from streamhmm.files.readings import Readings, read_readings
-from streamhmm.files.table import Table
+from streamhmm.files.tables.readings import Readings, read_readings
+from streamhmm.files.tables.table import Table
 from streamhmm.inference.bank import Piece, Steps
 from streamhmm.kernels.compiler import Indices
 from streamhmm.model.model import Model

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files.decoding import decode_table
-from streamhmm.files.outline import Axis
-from streamhmm.files.readings import Readings
-from streamhmm.files.table import Table
+from streamhmm.files.pictures.outline import Axis
+from streamhmm.files.tables.decoding import decode_table
+from streamhmm.files.tables.readings import Readings
+from streamhmm.files.tables.table import Table
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.inputs import SymbolInput
 from streamhmm.model.model import Model

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files.survey import Signal
+from streamhmm.files.training.survey import Signal
 from streamhmm.kernels.compiler import Floats
 from streamhmm.model.saving import toml_key, toml_value
 from streamhmm.schema import format_duration

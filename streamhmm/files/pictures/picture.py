@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from streamhmm.files.outline import Axis, Outline, colours, columns_of, outline, stays
-from streamhmm.files.story import Story
+from streamhmm.files.pictures.outline import Axis, Outline, colours, columns_of, outline, stays
+from streamhmm.files.pictures.story import Story
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.model import Model
 

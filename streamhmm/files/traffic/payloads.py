@@ -10,9 +10,9 @@ import msgspec
 
 from streamhmm.config.setup import DecoderSetup, Source
 from streamhmm.errors import InputError, quoted
-from streamhmm.files.chunk import Chunk
-from streamhmm.files.readings import Aliases, encode_columns, input_columns
-from streamhmm.files.table import Table
+from streamhmm.files.tables.chunk import Chunk
+from streamhmm.files.tables.readings import Aliases, encode_columns, input_columns
+from streamhmm.files.tables.table import Table
 from streamhmm.model.inputs import Input
 from streamhmm.wire.documents import ABSENT
 from streamhmm.wire.messages import Incoming

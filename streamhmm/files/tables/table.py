@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TextIO
 
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files import dates
-from streamhmm.files.cells import LINE, read_cells, read_line
-from streamhmm.files.chunk import Chunk
-from streamhmm.files.layout import TIME_NAMES, bare_key, find_layout, name_key
-from streamhmm.files.numbers import doubtful, parse_numbers, proven_mark
-from streamhmm.files.options import TableOptions
 from streamhmm.files.source import OnProgress, rereadable, source_name
+from streamhmm.files.tables import dates
+from streamhmm.files.tables.cells import LINE, read_cells, read_line
+from streamhmm.files.tables.chunk import Chunk
+from streamhmm.files.tables.layout import TIME_NAMES, bare_key, find_layout, name_key
+from streamhmm.files.tables.numbers import doubtful, parse_numbers, proven_mark
+from streamhmm.files.tables.options import TableOptions
 from streamhmm.schema import located
 
 CHUNK_ROWS = 1 << 17

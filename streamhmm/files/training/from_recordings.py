@@ -16,9 +16,9 @@ from streamhmm.engine.batch import Rows
 from streamhmm.engine.engine import Engine
 from streamhmm.engine.outlet import Observer
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files.recording import read_recording
 from streamhmm.files.source import OnProgress, source_name
-from streamhmm.files.training import Gathered, Steps
+from streamhmm.files.traffic.recording import read_recording
+from streamhmm.files.training.steps import Gathered, Steps
 from streamhmm.inference import bank
 from streamhmm.learning.encoding import MAX_SYMBOLS, input_for
 from streamhmm.model.inputs import BinaryInput, Input

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamhmm.errors import InputError
-from streamhmm.files.label_ranges import LabelRanges
+from streamhmm.files.training.label_ranges import LabelRanges
 from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.encoding import MAX_LABELS, code_words

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from streamhmm.errors import InputError
-from streamhmm.files.recording import format_line, is_recording
+from streamhmm.files.traffic.recording import format_line, is_recording
 from streamhmm.wire.messages import Incoming
 
 _TOPICS_REMEMBERED = 1 << 17

@@ -13,11 +13,11 @@ from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.config.traffic import Traffic
 from streamhmm.engine.repeats import Seen, is_old_news
 from streamhmm.errors import InputError
-from streamhmm.files.options import TableOptions
-from streamhmm.files.payloads import aliases, table_messages
-from streamhmm.files.readings import open_for_model
-from streamhmm.files.recording import read_recording
 from streamhmm.files.source import OnProgress
+from streamhmm.files.tables.options import TableOptions
+from streamhmm.files.tables.readings import open_for_model
+from streamhmm.files.traffic.payloads import aliases, table_messages
+from streamhmm.files.traffic.recording import read_recording
 from streamhmm.wire.messages import Incoming, Outgoing
 from streamhmm.wire.readings import Reading
 from streamhmm.wire.topics import stream_name

@@ -7,7 +7,7 @@ from typing import TextIO
 import polars as pl
 
 from streamhmm.errors import InputError
-from streamhmm.files.layout import Layout
+from streamhmm.files.tables.layout import Layout
 
 MAX_ROW_CHARACTERS = 1 << 20
 BLOCK_CHARACTERS = 1 << 21

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from streamhmm.files.decoding import Decoded
+from streamhmm.files.tables.decoding import Decoded
 
 
 def write_decoded(chunks: Iterable[Decoded], states: Sequence[str], target: BinaryIO) -> int:

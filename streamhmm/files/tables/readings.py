@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files.chunk import Chunk
-from streamhmm.files.layout import bare_key, name_key
-from streamhmm.files.options import TableOptions
 from streamhmm.files.source import OnProgress
-from streamhmm.files.table import CHUNK_ROWS, Table, open_table
+from streamhmm.files.tables.chunk import Chunk
+from streamhmm.files.tables.layout import bare_key, name_key
+from streamhmm.files.tables.options import TableOptions
+from streamhmm.files.tables.table import CHUNK_ROWS, Table, open_table
 from streamhmm.kernels.compiler import Floats
 from streamhmm.model.inputs import Input
 from streamhmm.model.model import Model

@@ -8,13 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamhmm.errors import InputError, quoted
-from streamhmm.files import dates
-from streamhmm.files.cells import LINE
-from streamhmm.files.layout import MISSING_WORDS
-from streamhmm.files.numbers import parse_numbers
+from streamhmm.files.tables import dates
+from streamhmm.files.tables.cells import LINE
+from streamhmm.files.tables.layout import MISSING_WORDS
+from streamhmm.files.tables.numbers import parse_numbers
 
 if TYPE_CHECKING:
-    from streamhmm.files.table import Table
+    from streamhmm.files.tables.table import Table
 
 
 class Chunk:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamhmm.errors import InputError
-from streamhmm.files.options import TableOptions
+from streamhmm.files.tables.options import TableOptions
 from streamhmm.model import inputs
 
 MISSING_WORDS = inputs.MISSING_WORDS | {"na", "n/a", "#n/a"}

@@ -1,0 +1,1 @@
+"""Messages to and from files: recordings, backtests and what a replay sends."""

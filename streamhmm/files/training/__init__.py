@@ -1,0 +1,1 @@
+"""From tables and recordings to the steps that a model learns from."""

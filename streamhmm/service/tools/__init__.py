@@ -1,0 +1,1 @@
+"""The broker's side of `watch`, `record` and `replay`."""
