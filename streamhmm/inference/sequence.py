@@ -37,6 +37,11 @@ class Sequence:
     def stretches(self) -> list[tuple[int, int]]:
         return list(pairwise([*range(0, self.steps, self.dynamics.rows_at_once), self.steps]))
 
+    def passes(self) -> list[tuple[int, int]]:
+        """The same, or all steps at once where there is no evidence to make on the way."""
+        at_once = self.shared is not None and self.times is None and self.steps
+        return [(0, self.steps)] if at_once else self.stretches()
+
     def stretch(self, start: int, stop: int, reverse: bool = False) -> tuple[Chain, Stretch]:
         """These steps, with the transitions into each or, in reverse, out of each."""
         chain = self.dynamics.reverse if reverse else self.dynamics.chain
@@ -104,7 +109,7 @@ def viterbi(sequence: Sequence) -> Path:
     states = len(sequence.dynamics.initial)
     scores, removed = sequence.new_filter()[BEST], 0.0
     pointers = np.empty((sequence.steps, states), np.uint16)
-    for start, stop in sequence.stretches():
+    for start, stop in sequence.passes():
         chain, stretch = sequence.stretch(start, stop)
         removed += trellis.viterbi(chain, scores, stretch, 0, stop - start, -start, pointers, start)
         if removed == -math.inf:
@@ -119,7 +124,7 @@ def viterbi(sequence: Sequence) -> Path:
 def _forward(sequence: Sequence, probabilities: Floats, exponents: Floats) -> float | None:
     """The log-likelihood, or None at an impossible step. Wild enough outliers add up to -inf."""
     filter = sequence.new_filter()
-    for start, stop in sequence.stretches():
+    for start, stop in sequence.passes():
         (chain, stretch), steps = sequence.stretch(start, stop), stop - start
         outputs = probabilities[start:stop], exponents[start:stop], NO_TABLE
         if recursions.forward(chain, filter, stretch, 0, steps, -start, 1, *outputs) < steps:
