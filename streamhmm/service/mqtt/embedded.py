@@ -19,6 +19,7 @@ from streamhmm.errors import InputError
 from streamhmm.service.mqtt.credentials import read_password
 
 _SHUTDOWN_TIMEOUT = 0.5
+_DRAIN_POLL = 0.005
 
 
 class Login(BaseAuthPlugin):  # type: ignore[misc]
@@ -42,6 +43,19 @@ class _Broker(Broker):  # type: ignore[misc]
         # amqtt would greet each client with what is retained under everyone's subscriptions.
         if any(owner is session for owner, _ in self.subscriptions.get(subscription[0], ())):
             await super()._publish_retained_messages_for_subscription(subscription, session)
+
+    async def _client_message_loop(self, session: Any, handler: Any) -> None:
+        # amqtt would drop what a client has sent, even if confirmed, as soon as it hangs up.
+        hang_up = handler.wait_disconnect
+
+        async def hang_up_once_passed_on() -> Any:
+            goodbye = await hang_up()
+            while not session.delivered_message_queue.empty():
+                await asyncio.sleep(_DRAIN_POLL)
+            return goodbye
+
+        handler.wait_disconnect = hang_up_once_passed_on
+        await super()._client_message_loop(session, handler)
 
 
 @asynccontextmanager

@@ -83,3 +83,12 @@ async def test_a_port_in_use_is_named():
     ):
         async with embedded_broker(config):
             pass
+
+
+@pytest.mark.parametrize("qos", [0, 1])
+async def test_what_a_publisher_sent_just_before_hanging_up_is_passed_on(qos):
+    config, burst = local("mqtt"), numbered("s/1", 500, qos)
+    async with embedded_broker(config), connect(config) as link:
+        await link.subscribe(["s/+"])
+        await send(config, burst)
+        assert payloads(await collect(link, 500)) == payloads(burst)
