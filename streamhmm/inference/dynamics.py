@@ -17,6 +17,11 @@ ByTime = Callable[[Floats, Floats], tuple[Floats, Indices]]
 _CELLS_AT_ONCE = 1 << 15  # keeps a stretch's evidence in the processor's cache
 
 
+def first_helpers(shown: Indices) -> Indices:
+    """Each shown state's first hidden state."""
+    return np.flatnonzero(np.diff(shown, prepend=-1))
+
+
 @dataclass(frozen=True, eq=False)
 class Dynamics:
     """The recursions run on hidden states. Users see shown states, each one or more hidden ones."""
@@ -92,8 +97,12 @@ class Dynamics:
     def show(self, probabilities: Floats) -> Floats:
         if self.shown is None:
             return probabilities
-        firsts = np.flatnonzero(np.diff(self.shown, prepend=-1))
-        return np.add.reduceat(probabilities, firsts, axis=-1)
+        return np.add.reduceat(probabilities, self._firsts, axis=-1)
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        assert self.shown is not None
+        return first_helpers(self.shown)
 
     def show_path(self, path: Indices) -> Indices:
         return path if self.shown is None else self.shown[path]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from streamhmm.errors import InputError
-from streamhmm.inference.dynamics import Dynamics
+from streamhmm.inference.dynamics import Dynamics, first_helpers
 from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import MAX_STATES
 
@@ -99,7 +99,7 @@ class Motion:
 
     @cached_property
     def _firsts(self) -> Indices:
-        return np.flatnonzero(np.diff(self._shown, prepend=-1))
+        return first_helpers(self._shown)
 
     def _with_helpers(self, matrices: Floats, progress: Indices) -> Floats:
         """Matrices over hidden states, in which a stay moves `progress` helpers on."""
