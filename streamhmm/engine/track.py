@@ -124,7 +124,7 @@ class Track:
             live = self.roster.live.values()
             names = [stream.name for stream in live if stream.clock and stream.clock.is_running]
         else:
-            names = [DEFAULT_STREAM if level is None else level]
+            names = [stream_name(level, None)]
         for name in names:
             if available and self.roster.find(name) is None:
                 continue

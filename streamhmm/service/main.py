@@ -53,7 +53,7 @@ async def serve(path: Path) -> None:
     if _learns(config):
         learning.set()
     on_first_compile(
-        lambda: log.info("compiling kernels for this model size, which is done only once")
+        lambda: log.info("compiling kernels for this model size, and caching them if we can")
     )
     warm_up(setup)
     for number in (signal.SIGTERM, signal.SIGINT):
