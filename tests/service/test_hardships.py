@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -188,36 +189,35 @@ def test_sighup_at_any_moment_from_start_up_to_exit(tmp_path, broker):
         daemon.kill()
 
 
-def test_a_refused_subscription_ends_the_daemon_before_it_is_online(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as strict:
-        strict.settimeout(60)
-        url = f"mqtt://127.0.0.1:{strict.getsockname()[1]}"
-        daemon = Daemon(tmp_path, url, broker='protocol = "3.1.1"').start(wait=False)
+@contextmanager
+def as_its_broker(folder):
+    """A daemon and our end of its connection, just after its CONNECT."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        url = f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+        daemon = Daemon(folder, url, broker='protocol = "3.1.1"').start(wait=False)
         try:
-            with strict.accept()[0] as connection:
+            with listener.accept()[0] as connection:
                 connection.recv(1000)
-                connection.sendall(b"\x20\2\0\0")
-                connection.sendall(b"\x90\4" + connection.recv(1000)[2:4] + b"\x80\x80")
-                assert daemon.process.wait(30) == 2
-                assert connection.recv(1000) == b""
+                yield daemon, connection
         finally:
             daemon.kill()
+
+
+def test_a_refused_subscription_ends_the_daemon_before_it_is_online(tmp_path):
+    with as_its_broker(tmp_path) as (daemon, connection):
+        connection.sendall(b"\x20\2\0\0")
+        connection.sendall(b"\x90\4" + connection.recv(1000)[2:4] + b"\x80\x80")
+        assert daemon.process.wait(30) == 2
+        assert connection.recv(1000) == b""
     assert "refused the subscription" in daemon.log
 
 
 @pytest.mark.parametrize("answer", [b"", b"\x20\2\0\0"], ids=["connecting", "subscribing"])
 def test_sigterm_while_the_broker_does_not_answer(tmp_path, answer):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        mute.settimeout(60)
-        url = f"mqtt://127.0.0.1:{mute.getsockname()[1]}"
-        daemon = Daemon(tmp_path, url, broker='protocol = "3.1.1"').start(wait=False)
-        try:
-            with mute.accept()[0] as connection:
-                connection.recv(1000)
-                if answer:
-                    connection.sendall(answer)
-                    connection.recv(1000)
-                daemon.process.terminate()
-                assert daemon.process.wait(8) == 0  # sooner than any timeout of the link
-        finally:
-            daemon.kill()
+    with as_its_broker(tmp_path) as (daemon, connection):
+        if answer:
+            connection.sendall(answer)
+            connection.recv(1000)
+        daemon.process.terminate()
+        assert daemon.process.wait(8) == 0  # sooner than any timeout of the link
