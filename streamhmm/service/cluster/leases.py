@@ -95,8 +95,10 @@ class Leases:
     async def has_heir(self, client: Client, layout: Layout) -> bool:
         """Whether another worker has a will. Its name may be a dead one's, so wait for a beat."""
         now = before = (await _read(client, layout))[0].workers
-        for _ in range(_MISSED_BEATS + 4):
-            if not now:
+        # Nobody takes a will while a dead worker's is in the table, so a survivor may need a whole
+        # lease. If nobody has written for most of one, there is no survivor.
+        for half_beats in range(2 * (_MISSED_BEATS + 6)):
+            if not now or (half_beats >= _MISSED_BEATS + 4 and now == before):
                 break
             await asyncio.sleep(BEAT_SECONDS / 2)
             now = (await _read(client, layout))[0].workers

@@ -9,7 +9,7 @@ worker's will that is seen to be alive afterwards. So no order of deaths leaves 
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import dropwhile
 
 import structlog
@@ -87,13 +87,16 @@ class Status:
     async def _speak_when_due(self) -> None:
         while not self._is_over and await self._is_due.wait() and not self._is_over:
             try:
-                async with connect(self._broker, will=self.offline) as self._link:
+                async with (
+                    AsyncExitStack() as once_disconnected,
+                    connect(self._broker, will=self.offline) as self._link,
+                ):
                     log.info("keeping the last will")
+                    once_disconnected.callback(log.info, "gave up the last will")
                     try:
                         await self._speak(self._link)
                     finally:
                         self._has_spoken.clear()
-                        log.info("gave up the last will")
             except (LinkError, InputError):  # which the worker's other connections report
                 self._is_due.set()
                 await asyncio.sleep(BEAT_SECONDS)
