@@ -10,7 +10,7 @@ from streamhmm import Model
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.config.decoder import DecoderConfig, InputConfig
 from streamhmm.config.service import Config, ServiceConfig
-from streamhmm.wire import results
+from streamhmm.protocol import results
 from tests.support.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from streamhmm.errors import quoted
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _zone(name: str) -> tzinfo:
-    from streamhmm.wire.times import parse_zone
+    from streamhmm.times import parse_zone
 
     return parse_zone(name)
 

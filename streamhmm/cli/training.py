@@ -11,14 +11,14 @@ import click
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from streamhmm.config.service import Config
-    from streamhmm.files.training.label_ranges import LabelRanges
     from streamhmm.learning.dataset import Dataset
     from streamhmm.learning.fitting import Fit, Options
     from streamhmm.model.model import Model
+    from streamhmm.training.label_ranges import LabelRanges
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 _REST = "other"
@@ -41,9 +41,9 @@ class Material:
         symbols: Mapping[str, Sequence[str]] | None = None,
     ) -> "Dataset":
         """Encoded for `model`, or else for a new model with these inputs."""
-        from streamhmm.files.training.from_recordings import gather_recordings
-        from streamhmm.files.training.from_tables import gather_for_model, gather_new
-        from streamhmm.files.training.label_ranges import LabelRanges
+        from streamhmm.training.from_recordings import gather_recordings
+        from streamhmm.training.from_tables import gather_for_model, gather_new
+        from streamhmm.training.label_ranges import LabelRanges
 
         ranges = LabelRanges(self.ranges, self.options, self.otherwise) if self.ranges else None
         if ranges and not self.otherwise and (rest := _rest(ranges, model)):
@@ -115,8 +115,8 @@ def _checked(
     decoder: str | None,
 ) -> Material:
     from streamhmm.files.config import load_config
-    from streamhmm.files.traffic.recording import is_recording
-    from streamhmm.files.training.from_recordings import decoder_name
+    from streamhmm.recordings.recording import is_recording
+    from streamhmm.training.from_recordings import decoder_name
 
     if label and (ranges or config_file):
         raise InputError(

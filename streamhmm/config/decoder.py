@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from streamhmm.errors import InputError
+from streamhmm.protocol.topics import Pattern
 from streamhmm.schema import AnyCase, Duration, Hold, Period, Section
-from streamhmm.wire.times import parse_zone
-from streamhmm.wire.topics import Pattern
+from streamhmm.times import parse_zone
 
 
 def _checked_pattern(text: str) -> str:

@@ -10,8 +10,8 @@ from streamhmm.config.broker import BrokerConfig
 from streamhmm.config.cluster import ClusterConfig
 from streamhmm.config.decoder import Count, DecoderConfig
 from streamhmm.errors import InputError, quoted
+from streamhmm.protocol.topics import check_level
 from streamhmm.schema import AnyCase, Period, Section, fold
-from streamhmm.wire.topics import check_level
 
 
 def host_and_port(address: str) -> tuple[str, int]:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from streamhmm.config.decoder import Aggregate, DecoderConfig, InputConfig
 from streamhmm.config.service import Config
 from streamhmm.errors import InputError, suggestion
+from streamhmm.ingest.readings import Field, Reader
 from streamhmm.model.inputs import Input
 from streamhmm.model.model import Model
+from streamhmm.protocol.filters import cover, matches
+from streamhmm.protocol.home_assistant import Discovery
+from streamhmm.protocol.topics import Pattern, Topics
 from streamhmm.schema import located
-from streamhmm.wire.filters import cover, matches
-from streamhmm.wire.home_assistant import Discovery
-from streamhmm.wire.readings import Field, Reader
-from streamhmm.wire.times import parse_zone
-from streamhmm.wire.topics import Pattern, Topics
+from streamhmm.times import parse_zone
 
 
 class Column(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from streamhmm.config.service import Config, ServiceConfig
 from streamhmm.config.setup import Setup, Source
-from streamhmm.wire.filters import cover, matches
-from streamhmm.wire.topics import Pattern
+from streamhmm.protocol.filters import cover, matches
+from streamhmm.protocol.topics import Pattern
 
 
 class Traffic:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.engine.stream import Stream
-from streamhmm.kernels.compiler import Floats, Indices
-from streamhmm.wire.readings import Values
+from streamhmm.ingest.readings import Values
 
 
 class Rows(NamedTuple):

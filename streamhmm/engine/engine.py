@@ -17,9 +17,9 @@ from streamhmm.engine.roster import Archive, Record, Status
 from streamhmm.engine.stream import Stream
 from streamhmm.engine.track import Refused, Track
 from streamhmm.errors import InputError, quoted
-from streamhmm.wire.filters import matches
-from streamhmm.wire.messages import Incoming, Outgoing
-from streamhmm.wire.topics import Pattern
+from streamhmm.protocol.filters import matches
+from streamhmm.protocol.messages import Incoming, Outgoing
+from streamhmm.protocol.topics import Pattern
 
 # A handler, what it needs to know, the stream that the topic names, and whose handler it is.
 _Route = tuple[Callable[[Any, Any, Incoming], None], Any, str | None, Track]

@@ -5,8 +5,8 @@ import numpy as np
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Rows
 from streamhmm.inference.bank import Steps
-from streamhmm.wire.results import Estimate, Smoothed, encode
-from streamhmm.wire.times import format_time
+from streamhmm.protocol.results import Estimate, Smoothed, encode
+from streamhmm.times import format_time
 
 
 class Estimates:

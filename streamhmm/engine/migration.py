@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.stream import Stream
 from streamhmm.engine.track import Track
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.model import Model
 
 

@@ -6,7 +6,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from streamhmm.engine.engine import Engine
-from streamhmm.wire.messages import Incoming, Outgoing
+from streamhmm.protocol.messages import Incoming, Outgoing
 
 _TICKS_AT_ONCE = 256  # through a long silence
 _MESSAGES_AT_ONCE = 4096  # of those that share a time

@@ -7,9 +7,9 @@ from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.engine.batch import Rows
 from streamhmm.engine.stream import Stream
 from streamhmm.inference.bank import Piece, Steps
-from streamhmm.wire.messages import Outgoing
-from streamhmm.wire.results import Error, encode
-from streamhmm.wire.times import format_time
+from streamhmm.protocol.messages import Outgoing
+from streamhmm.protocol.results import Error, encode
+from streamhmm.times import format_time
 
 _REPORT_BURST, _REPORTS_PER_SECOND = 50.0, 1.0  # for each kind of trouble
 _LONGEST_TOPIC = 512

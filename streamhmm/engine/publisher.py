@@ -12,10 +12,10 @@ from streamhmm.engine.outlet import Outlet
 from streamhmm.engine.stream import Stream
 from streamhmm.inference.bank import Bank, Piece, Settled, Steps
 from streamhmm.inference.lag import Lagged
-from streamhmm.wire import results
-from streamhmm.wire.messages import Outgoing
-from streamhmm.wire.results import encode, segments
-from streamhmm.wire.times import format_time
+from streamhmm.protocol import results
+from streamhmm.protocol.messages import Outgoing
+from streamhmm.protocol.results import encode, segments
+from streamhmm.times import format_time
 
 
 class Publisher:

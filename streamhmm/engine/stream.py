@@ -8,8 +8,8 @@ from streamhmm.engine.repeats import Counter, Seen
 from streamhmm.engine.ticks import Held
 from streamhmm.inference.bank import Trellis
 from streamhmm.inference.lag import Lagged
-from streamhmm.wire.readings import Values
-from streamhmm.wire.results import Anomaly, State
+from streamhmm.ingest.readings import Values
+from streamhmm.protocol.results import Anomaly, State
 
 
 class Clock(msgspec.Struct, array_like=True, gc=False):

@@ -7,7 +7,7 @@ from streamhmm.config.setup import Column
 from streamhmm.engine.batch import Batch
 from streamhmm.engine.stream import Clock, Stream
 from streamhmm.engine.ticks import gather, tick_of
-from streamhmm.wire.readings import Values
+from streamhmm.ingest.readings import Values
 
 INSTANT = 1e-5  # seconds: puts a time clearly to one side of a tick
 LONGEST_SILENCE = 100 * 86_400.0  # a longer gap is a clock that was wrong

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streamhmm.config.setup import Column
-from streamhmm.wire.readings import Values
+from streamhmm.ingest.readings import Values
 
 _SLACK = 1e-6  # seconds, for the rounding of times that are meant to be on a tick
 

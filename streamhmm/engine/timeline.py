@@ -21,8 +21,8 @@ from streamhmm.engine.batch import Batch
 from streamhmm.engine.stream import Clock, Stream
 from streamhmm.engine.ticker import INSTANT, LONGEST_SILENCE, Ticker
 from streamhmm.engine.ticks import Held, tick_of
-from streamhmm.wire.readings import Values
-from streamhmm.wire.times import format_time
+from streamhmm.ingest.readings import Values
+from streamhmm.times import format_time
 
 Trouble = tuple[str, str]  # its kind and its cause
 

@@ -13,10 +13,10 @@ from streamhmm.engine.roster import Archive, Roster
 from streamhmm.engine.stream import Stream
 from streamhmm.engine.timeline import Timeline
 from streamhmm.errors import InputError, quoted
-from streamhmm.wire.messages import Incoming
-from streamhmm.wire.readings import Reading, is_available
-from streamhmm.wire.times import parse_time
-from streamhmm.wire.topics import DEFAULT_STREAM, MAX_NAME_LENGTH, stream_name
+from streamhmm.ingest.readings import Reading, is_available
+from streamhmm.protocol.messages import Incoming
+from streamhmm.protocol.topics import DEFAULT_STREAM, MAX_NAME_LENGTH, stream_name
+from streamhmm.times import parse_time
 
 _MOST_COUNTERS = 64
 

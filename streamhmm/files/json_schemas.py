@@ -9,7 +9,7 @@ from pydantic_core import SchemaSerializer, core_schema
 from streamhmm.config.service import Config
 from streamhmm.model.emissions import FAMILIES
 from streamhmm.model.file import ModelFile
-from streamhmm.wire import results
+from streamhmm.protocol import results
 
 _MESSAGES = {
     message.__name__.lower(): message

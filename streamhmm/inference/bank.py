@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import streams as layout
 from streamhmm.kernels.chain import Chain, pack, padded
-from streamhmm.kernels.compiler import Floats, Indices, bound
+from streamhmm.kernels.compiler import bound
 from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams

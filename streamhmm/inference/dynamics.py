@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels.chain import Chain, pack, padded
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BEST
 

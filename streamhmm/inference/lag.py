@@ -5,10 +5,10 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.inference.bank import NO_TABLE
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.inference.sequence import expectations, of_evidence
-from streamhmm.kernels.compiler import Floats
 from streamhmm.kernels.forward import forward
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Bank, Piece
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.kernels import forward as recursions
 from streamhmm.kernels import viterbi as trellis
 from streamhmm.kernels.chain import Chain, unpack
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.streams import BEST
 from streamhmm.kernels.stretch import UNINDEXED, Stretch

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices, Pointers
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import NO_TABLE
 from streamhmm.inference.dynamics import Dynamics
 from streamhmm.inference.sequence import Sequence
-from streamhmm.kernels.compiler import Floats, Indices, Pointers
 from streamhmm.kernels.forward import OFFSET, forward
 from streamhmm.kernels.streams import BEST
 from streamhmm.kernels.viterbi import trace, viterbi

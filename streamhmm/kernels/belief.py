@@ -9,6 +9,7 @@ gives it back far more than it lost. In any other chain each state has its own w
 
 import math
 
+from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
 from streamhmm.kernels.chain import (
     EXPONENT,
@@ -23,7 +24,7 @@ from streamhmm.kernels.chain import (
     to_and_fro,
     weight,
 )
-from streamhmm.kernels.compiler import Floats, inline
+from streamhmm.kernels.compiler import inline
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, multiply_add, splat, store
 from streamhmm.kernels.stretch import NO_TRANSITION, Stretch
 

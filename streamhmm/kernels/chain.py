@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhmm.kernels.compiler import Floats, inline
+from streamhmm.arrays import Floats
+from streamhmm.kernels.compiler import inline
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, aligned_zeros, load, splat, within_groups
 
 # The planes of `Chain.weights`: each probability in the form that one recursion needs.

@@ -6,13 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba.core import event
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Pointers = NDArray[np.uint16]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
-from streamhmm.kernels.compiler import Floats, kernel
+from streamhmm.kernels.compiler import kernel
 from streamhmm.kernels.lanes import LANES, load
 
 

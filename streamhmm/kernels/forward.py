@@ -2,6 +2,7 @@
 
 import math
 
+from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
 from streamhmm.kernels.belief import (
     LN2,
@@ -17,7 +18,7 @@ from streamhmm.kernels.belief import (
     write_row,
 )
 from streamhmm.kernels.chain import PLAIN, TILE, Chain, size, sources_of, tiles_into, weight
-from streamhmm.kernels.compiler import Floats, inline, kernel
+from streamhmm.kernels.compiler import inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, load, scratch, store
 from streamhmm.kernels.stretch import Stretch, matrix_at, row_at
 

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from streamhmm.kernels.compiler import Floats
+from streamhmm.arrays import Floats
 
 LANES = 8
 MAX_STATES = 4096

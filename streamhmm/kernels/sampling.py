@@ -1,6 +1,7 @@
 """A random walk along a chain."""
 
-from streamhmm.kernels.compiler import Floats, Indices, kernel
+from streamhmm.arrays import Floats, Indices
+from streamhmm.kernels.compiler import kernel
 
 
 @kernel

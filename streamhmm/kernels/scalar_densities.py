@@ -2,7 +2,8 @@
 
 import math
 
-from streamhmm.kernels.compiler import Floats, Indices, kernel
+from streamhmm.arrays import Floats, Indices
+from streamhmm.kernels.compiler import kernel
 
 _SQUARE_OVERFLOWS = 1e150
 

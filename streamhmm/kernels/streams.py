@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices, Pointers
 from streamhmm.kernels.chain import Chain
-from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
+from streamhmm.kernels.compiler import inline, kernel
 from streamhmm.kernels.forward import STEP, forward
 from streamhmm.kernels.lanes import move
 from streamhmm.kernels.stretch import Stretch

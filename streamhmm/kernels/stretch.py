@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats, Indices, inline
+from streamhmm.arrays import Floats, Indices
+from streamhmm.kernels.compiler import inline
 from streamhmm.kernels.lanes import MAX_STATES
 
 NO_TRANSITION = -1

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
-from streamhmm.kernels.compiler import Floats, kernel
+from streamhmm.kernels.compiler import kernel
 from streamhmm.kernels.lanes import LANES, load, load_some, store
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices, Pointers
 from streamhmm.kernels import lanes
 from streamhmm.kernels.belief import best_reachable, copy_row, evidence_at
 from streamhmm.kernels.chain import (
@@ -17,7 +18,7 @@ from streamhmm.kernels.chain import (
     to_and_fro,
     weight,
 )
-from streamhmm.kernels.compiler import Floats, Indices, Pointers, inline, kernel
+from streamhmm.kernels.compiler import inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store
 from streamhmm.kernels.stretch import NO_TRANSITION, Stretch, matrix_at, row_at
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Trainer, infer
 from streamhmm.learning.scoring import run_filter

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
-from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.dataset import Dataset
 from streamhmm.model.inputs import Input
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.model.inputs import Input
 
 UNLABELLED = -1

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
-from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.rates import jumps_and_stays, learns_rates, refit_rates

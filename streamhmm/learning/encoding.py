@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.model.from_hmmlearn import input_names
 from streamhmm.model.inputs import Input, Symbol, SymbolInput, folded

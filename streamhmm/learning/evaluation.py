@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.inference.sequence import viterbi
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.em import sequences
 from streamhmm.learning.encoding import as_dataset, states_of_labels

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
-from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import log_likelihood
 from streamhmm.model.model import Model

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted
-from streamhmm.kernels.compiler import Floats
 from streamhmm.learning.calibration import FALSE_ALARM_RATE, LEAST_FALSE_ALARM_RATE, calibrated
 from streamhmm.learning.classifier import as_scores
 from streamhmm.learning.columns import columns_of

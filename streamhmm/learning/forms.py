@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.kernels.compiler import Floats
 from streamhmm.learning import bins
 from streamhmm.learning.columns import MOST_CODES, Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats
+from streamhmm.arrays import Floats
 from streamhmm.learning.calibration import simulated_values
 from streamhmm.learning.columns import MAX_MAGNITUDE, columns_of
 from streamhmm.learning.dataset import Dataset

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats
+from streamhmm.arrays import Floats
 from streamhmm.model.emissions.base import ratio
 from streamhmm.model.model import Model
 

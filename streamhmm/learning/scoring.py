@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.dataset import Dataset
 from streamhmm.model.model import Model
 

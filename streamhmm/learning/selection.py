@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.bins import log_widths
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import UNLABELLED, Dataset

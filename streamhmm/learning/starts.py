@@ -5,7 +5,7 @@ from itertools import cycle, product
 
 import numpy as np
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.columns import Column
 from streamhmm.learning.dataset import Dataset
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat
 
-from streamhmm.kernels.compiler import Floats
+from streamhmm.arrays import Floats
 from streamhmm.schema import Section
 
 _WINDOWS_REMEMBERED = 16  # an older step has a ten-millionth of its weight left

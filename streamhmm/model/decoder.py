@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import NO_TABLE, NO_TIMES, Piece, Settled
 from streamhmm.inference.lag import Lagged
-from streamhmm.kernels.compiler import Floats
 from streamhmm.kernels.forward import STEP
 from streamhmm.model.model import Model, Observations
 from streamhmm.model.observations import SCALARS, readings_of

@@ -6,8 +6,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted
-from streamhmm.kernels.compiler import Floats
 from streamhmm.kernels.lanes import MAX_STATES
 from streamhmm.model.anomaly import Anomaly
 from streamhmm.model.emissions import read_emission

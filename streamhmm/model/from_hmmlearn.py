@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
-from streamhmm.kernels.compiler import Floats
 
 _Emissions = dict[str, dict[str, Any]]
 

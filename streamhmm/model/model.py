@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhmm.drafts import write_text
+from streamhmm.arrays import Floats, Indices
+from streamhmm.atomic_write import write_text
 from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
 from streamhmm.inference.bank import Bank
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.sampling import walk
 from streamhmm.kernels.stretch import MOST_INDEXED_CELLS, Stretch
 from streamhmm.model.anomaly import Anomaly

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.inference.dynamics import Dynamics, first_helpers
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import MAX_STATES
 
 _STAGES = 32  # a shortest stay in real time is counted off in this many parts

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import WithJsonSchema
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.kernels.compiler import Floats
 from streamhmm.schema import located
 
 # Checked by the functions below, which know the names and so can word their errors.

@@ -10,11 +10,11 @@ import structlog
 
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
-from streamhmm.service.backlog import Backlog
+from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
+from streamhmm.protocol.messages import Incoming, Outgoing
+from streamhmm.runner.backlog import Backlog
+from streamhmm.runner.vitals import Vitals
 from streamhmm.service.ledger import Entry, Ledger, Stopped, open_store
-from streamhmm.service.mqtt import AnswerLost, Backoff, Link, LinkError, connect
-from streamhmm.service.vitals import Vitals
-from streamhmm.wire.messages import Incoming, Outgoing
 
 log = structlog.get_logger()
 

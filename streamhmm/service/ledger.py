@@ -15,11 +15,11 @@ import structlog
 from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
 from streamhmm.errors import InputError
-from streamhmm.service.mqtt import Redeliveries
-from streamhmm.service.replay import ReplayCost, replaying
-from streamhmm.service.store import NoRoom, Store, WriteError
-from streamhmm.service.vitals import Vitals
-from streamhmm.wire.messages import Incoming, Outgoing
+from streamhmm.mqtt import Redeliveries
+from streamhmm.protocol.messages import Incoming, Outgoing
+from streamhmm.runner.replay import ReplayCost, replaying
+from streamhmm.runner.vitals import Vitals
+from streamhmm.store.database import NoRoom, Store, WriteError
 
 log = structlog.get_logger()
 

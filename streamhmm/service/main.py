@@ -12,17 +12,18 @@ from typing import Any, Protocol
 import numpy as np
 import structlog
 
+from streamhmm import logs
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded, load
 from streamhmm.kernels.compiler import on_first_compile
 from streamhmm.model.decoder import Decoder
+from streamhmm.mqtt import check_credentials
+from streamhmm.runner.vitals import Vitals
 from streamhmm.schema import located
-from streamhmm.service import logs, systemd
+from streamhmm.service import systemd
 from streamhmm.service.daemon import Daemon
-from streamhmm.service.mqtt import check_credentials
-from streamhmm.service.vitals import Vitals
 
 log = structlog.get_logger()
 
@@ -62,11 +63,11 @@ async def serve(path: Path) -> None:
     async with AsyncExitStack() as stack:
         stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
         if config.service.http:
-            from streamhmm.service.http.server import http_server
+            from streamhmm.web.server import http_server
 
             await stack.enter_async_context(http_server(vitals))
         if config.broker.embedded:
-            from streamhmm.service.mqtt.embedded import embedded_broker
+            from streamhmm.mqtt.embedded import embedded_broker
 
             await stack.enter_async_context(embedded_broker(config.broker))
         for job in (
@@ -86,7 +87,7 @@ async def serve(path: Path) -> None:
 def _worker(vitals: Vitals) -> Loop:
     if find_spec("nats") is None:
         raise InputError("[cluster] needs nats-py; run: pip install 'streamhmm[cluster]'")
-    from streamhmm.service.cluster.worker import Worker
+    from streamhmm.cluster.worker import Worker
 
     return Worker(vitals)
 
@@ -115,7 +116,7 @@ def _learns(config: Config) -> bool:
 async def _learn(vitals: Vitals, learning: asyncio.Event) -> None:
     """Nothing is imported or observed until a decoder asks for it."""
     await learning.wait()
-    from streamhmm.service.apprentice import Apprentice
+    from streamhmm.service.background_learning import Apprentice
 
     await Apprentice(vitals).run()
 

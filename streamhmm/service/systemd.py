@@ -5,7 +5,7 @@ import os
 import socket
 from contextlib import suppress
 
-from streamhmm.service.vitals import Vitals
+from streamhmm.runner.vitals import Vitals
 
 
 def notify(message: str) -> None:

@@ -11,9 +11,9 @@ from hmmlearn.hmm import GaussianHMM
 
 from streamhmm import Model
 from streamhmm.cli.main import main
-from streamhmm.files.tables import cells
-from streamhmm.files.tables.decoding import decode_table
-from streamhmm.files.tables.readings import open_for_model
+from streamhmm.tables import cells
+from streamhmm.tables.decoding import decode_table
+from streamhmm.tables.readings import open_for_model
 from tests.support.needs import ROOT, shared
 
 STATES = 'states = ["s0", "s1"]\n'

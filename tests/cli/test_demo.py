@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from streamhmm import Model
-from streamhmm.service.demo.washers import washer
+from streamhmm.demo.washers import washer
 from tests.support.commands import on_terminal, running, shipped
 
 

@@ -10,7 +10,7 @@ import pytest
 from streamhmm.engine import offline
 from streamhmm.engine.engine import Engine
 from streamhmm.engine.outlet import Observer
-from streamhmm.wire.messages import Incoming
+from streamhmm.protocol.messages import Incoming
 from tests.support.engines import setup_of
 from tests.support.needs import ROOT
 

@@ -9,9 +9,9 @@ from matplotlib.image import imread
 
 from streamhmm import Model
 from streamhmm.cli.main import main
-from streamhmm.files.pictures.outline import Axis, colours, outline, stays
-from streamhmm.files.pictures.story import read_story
-from streamhmm.files.tables.readings import open_for_model
+from streamhmm.pictures.outline import Axis, colours, outline, stays
+from streamhmm.pictures.plot_data import read_story
+from streamhmm.tables.readings import open_for_model
 from tests.support.engines import GAUSSIANS, M
 
 

@@ -5,9 +5,9 @@ import signal
 from rich.console import Console
 
 from streamhmm.cli.views.board import table
-from streamhmm.service.tools.board import Board
-from streamhmm.wire.messages import Incoming
-from streamhmm.wire.topics import Topics
+from streamhmm.protocol.messages import Incoming
+from streamhmm.protocol.topics import Topics
+from streamhmm.tools.board import Board
 from tests.support.brokers import Mosquitto
 from tests.support.commands import on_terminal, running, write_config
 from tests.support.daemons import Daemon

@@ -8,8 +8,8 @@ import yaml
 from prometheus_client import generate_latest
 
 from streamhmm.config.service import Config
-from streamhmm.service.http.metrics import Metrics
-from streamhmm.service.vitals import Vitals
+from streamhmm.runner.vitals import Vitals
+from streamhmm.web.metrics import Metrics
 from tests.support.engines import Rig
 from tests.support.needs import ROOT, program
 from tests.support.pages import samples

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamhmm.wire.messages import Incoming
+from streamhmm.protocol.messages import Incoming
 from tests.support.engines import ABB, GAUSSIANS, START, M, Rig, config_text
 
 COUNTED = 'field = "v"\nid_field = "n"'

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamhmm.wire.filters import check_filter
-from streamhmm.wire.messages import MAX_PAYLOAD_BYTES
+from streamhmm.protocol.filters import check_filter
+from streamhmm.protocol.messages import MAX_PAYLOAD_BYTES
 from tests.support.engines import ABB, GAUSSIANS, M, Rig, config_text, strict_json
 
 TWO_INPUTS = GAUSSIANS + '[emissions.y]\nfamily = "poisson"\nrate = [1, 5]\n'

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from streamhmm.engine import alarms
-from streamhmm.wire.messages import Incoming
+from streamhmm.protocol.messages import Incoming
 from tests.support.engines import GAUSSIANS, START, Rig, config_text
 
 SETTINGS = {

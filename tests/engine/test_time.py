@@ -5,8 +5,8 @@ import json
 import pytest
 
 from streamhmm.engine.offline import run
-from streamhmm.wire.messages import Incoming
-from streamhmm.wire.times import parse_time
+from streamhmm.protocol.messages import Incoming
+from streamhmm.times import parse_time
 from tests.support.engines import GAUSSIANS, START, M, Rig, config_text, payloads
 
 TICK = 'tick = "10s"'

@@ -2,7 +2,7 @@
 
 from streamhmm.engine import offline
 from streamhmm.engine.engine import Engine
-from streamhmm.wire.messages import Incoming
+from streamhmm.protocol.messages import Incoming
 from tests.support.engines import GAUSSIANS, START, Rig, config_text, payloads, setup_of
 
 

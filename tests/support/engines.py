@@ -7,8 +7,8 @@ from streamhmm import Model
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine
+from streamhmm.protocol.messages import Incoming
 from streamhmm.schema import located
-from streamhmm.wire.messages import Incoming
 
 START = 1_700_000_000.0
 

@@ -6,9 +6,9 @@ import os
 import signal
 
 from streamhmm.engine.engine import Engine
+from streamhmm.mqtt import Link
 from streamhmm.service.ledger import Ledger
-from streamhmm.service.mqtt import Link
-from streamhmm.service.store import Store
+from streamhmm.store.database import Store
 
 CLASSES = {each.__name__: each for each in (Engine, Ledger, Link, Store)}
 

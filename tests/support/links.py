@@ -4,8 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from streamhmm.config.broker import BrokerConfig
-from streamhmm.service.mqtt import connect
-from streamhmm.wire.messages import Outgoing
+from streamhmm.mqtt import connect
+from streamhmm.protocol.messages import Outgoing
 
 ACCEPTED = b"\x20\x03\x00\x00\x00"  # An MQTT 5 CONNACK
 

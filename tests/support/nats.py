@@ -8,8 +8,8 @@ import subprocess
 from contextlib import ExitStack, suppress
 from urllib.request import ProxyHandler, build_opener
 
+from streamhmm.cluster.layout import Layout
 from streamhmm.files.config import load
-from streamhmm.service.cluster.layout import Layout
 from tests.support.brokers import Client
 from tests.support.daemons import Daemon, eventually
 from tests.support.engines import M, config_text

@@ -1,6 +1,6 @@
 """What a forked daemon finds loaded: the service, and the kernels for the tests' two models."""
 
-import streamhmm.service.http.server  # noqa: F401
+import streamhmm.web.server  # noqa: F401
 from streamhmm.service.main import warm_up
 from tests.support.engines import M, config_text, setup_of
 from tests.support.traffic import MODEL

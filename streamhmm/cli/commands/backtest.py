@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamhmm.cli.output import counted, say
 from streamhmm.cli.progress import progress
-from streamhmm.cli.talk import counted, say
 from streamhmm.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from streamhmm.files.traffic.backtest import Backtest
+    from streamhmm.recordings.backtest import Backtest
 
 _NOTEWORTHY = {
     "duplicates": "duplicates left out",
@@ -33,8 +33,8 @@ def command(config: Path, recording: Path) -> None:
     """
     from streamhmm.files.config import load
     from streamhmm.files.source import source_name
-    from streamhmm.files.traffic.backtest import Backtest
-    from streamhmm.files.traffic.recording import read_recording
+    from streamhmm.recordings.backtest import Backtest
+    from streamhmm.recordings.recording import read_recording
 
     backtest = Backtest(load(config).setup)
     with progress(f"Backtesting {recording}", prints=True) as report:

@@ -9,11 +9,11 @@ _MODEL_KEYS = {"states", "emissions", "transitions"}
 @click.argument("file", type=click.Path(path_type=Path))
 def command(file: Path) -> None:
     """Validate a model, or a config with its models."""
+    from streamhmm.cluster.layout import Layout
     from streamhmm.files.config import load
     from streamhmm.model.model import Model
+    from streamhmm.mqtt import check_credentials
     from streamhmm.schema import located, read_toml
-    from streamhmm.service.cluster.layout import Layout
-    from streamhmm.service.mqtt import check_credentials
 
     def described(model: Model) -> str:
         return f"states {', '.join(model.states)}; inputs {', '.join(model.inputs)}"

@@ -7,9 +7,9 @@ import click
 @click.argument("config", type=click.Path(path_type=Path))
 def command(config: Path) -> None:
     """Print the lines to add to each NATS server's config."""
+    from streamhmm.cluster.layout import Layout
     from streamhmm.files.config import load
     from streamhmm.schema import located
-    from streamhmm.service.cluster.layout import Layout
 
     loaded = load(config)
     with located(config):

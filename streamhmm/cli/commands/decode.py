@@ -10,7 +10,7 @@ from streamhmm.cli.interval_option import interval_option, load_model
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 
 @click.command()
@@ -33,10 +33,10 @@ def command(
     Reads FILE (- for standard input) and writes CSV: each row's step, its state on the Viterbi
     path, its filtered state and its filtered probabilities.
     """
-    from streamhmm.drafts import replacing
-    from streamhmm.files.tables.decoding import decode_table
-    from streamhmm.files.tables.readings import open_for_model
-    from streamhmm.files.tables.results import write_decoded
+    from streamhmm.atomic_write import replacing
+    from streamhmm.tables.decoding import decode_table
+    from streamhmm.tables.readings import open_for_model
+    from streamhmm.tables.results import write_decoded
 
     model = load_model(model_file, interval)
     prints = str(output) == "-"

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamhmm.cli.talk import say, seconds_option
+from streamhmm.cli.output import say, seconds_option
 
 if TYPE_CHECKING:
-    from streamhmm.service.demo.laundry import Laundry
+    from streamhmm.demo.laundry import Laundry
 
 
 @click.command()
@@ -22,9 +22,9 @@ def command(seconds: float | None) -> None:
     with suppress(KeyboardInterrupt):  # before there is anything to sum up
         import asyncio
 
+        from streamhmm import logs
+        from streamhmm.demo.laundry import Laundry
         from streamhmm.kernels.compiler import on_first_compile
-        from streamhmm.service import logs
-        from streamhmm.service.demo.laundry import Laundry
 
         logs.configure("error")
         on_first_compile(
@@ -38,8 +38,8 @@ async def _show(laundry: "Laundry", seconds: float | None) -> None:
     from rich.live import Live
 
     from streamhmm.cli.views import laundry as view
-    from streamhmm.service.demo.laundry import MINUTES_A_SECOND
-    from streamhmm.service.tools.listening import until_stopped
+    from streamhmm.demo.laundry import MINUTES_A_SECOND
+    from streamhmm.tools.listening import until_stopped
 
     console = Console()
     if sys.stdout.isatty() and console.is_interactive and console.encoding.startswith("utf"):

@@ -55,8 +55,8 @@ def _readings(model: "Model", text: str) -> dict[str, Any]:
     """By input. One that is left out is missing."""
     import re
 
+    from streamhmm.formats.documents import parse
     from streamhmm.model.inputs import MISSING_WORDS
-    from streamhmm.wire.documents import parse
 
     def value(name: str, text: str) -> Any:
         input = model.inputs[name]

@@ -20,10 +20,10 @@ from streamhmm.cli.training import (
     states_wanted,
 )
 from streamhmm.errors import InputError, quoted
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from streamhmm.files.training.survey import Signal
+    from streamhmm.training.survey import Signal
 
 
 @click.command()
@@ -66,14 +66,14 @@ def command(
 
     Without --pick, it lists what the recording holds and asks.
     """
+    from streamhmm.atomic_write import write_text
     from streamhmm.config.service import Config
-    from streamhmm.drafts import write_text
-    from streamhmm.files.traffic.recording import read_recording
-    from streamhmm.files.training.first_config import draft_config, pick_inputs
-    from streamhmm.files.training.survey import survey
     from streamhmm.learning.fitting import Options
+    from streamhmm.protocol.topics import as_level
+    from streamhmm.recordings.recording import read_recording
     from streamhmm.schema import located
-    from streamhmm.wire.topics import as_level
+    from streamhmm.training.first_config import draft_config, pick_inputs
+    from streamhmm.training.survey import survey
 
     model_file = output.with_name(f"{output.stem}.model.toml")
     for path in () if only_list else (output, model_file):

@@ -9,7 +9,7 @@ from streamhmm.cli.interval_option import interval_option, load_model
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 
 @click.command()
@@ -45,10 +45,10 @@ def command(
     if find_spec("matplotlib") is None:
         raise InputError("plot needs matplotlib; install streamhmm with its extra, [plot]")
 
-    from streamhmm.drafts import replacing
-    from streamhmm.files.pictures.picture import save_picture
-    from streamhmm.files.pictures.story import read_story
-    from streamhmm.files.tables.readings import open_for_model
+    from streamhmm.atomic_write import replacing
+    from streamhmm.pictures.picture import save_picture
+    from streamhmm.pictures.plot_data import read_story
+    from streamhmm.tables.readings import open_for_model
 
     model = load_model(model_file, interval)
     with (

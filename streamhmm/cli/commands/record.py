@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from streamhmm.cli.talk import counted, say, seconds_option
+from streamhmm.cli.output import counted, say, seconds_option
 from streamhmm.errors import InputError
 
 
@@ -44,13 +44,13 @@ def command(
     """
     import asyncio
 
+    from streamhmm import logs
     from streamhmm.config.service import ServiceConfig
     from streamhmm.config.traffic import Traffic
     from streamhmm.files.config import load_broker, load_config
     from streamhmm.schema import located
-    from streamhmm.service import logs
-    from streamhmm.service.tools.listening import Listener, until_stopped
-    from streamhmm.service.tools.recorder import Recorder, appending
+    from streamhmm.tools.listening import Listener, until_stopped
+    from streamhmm.tools.recorder import Recorder, appending
 
     if not config_file and not topics:
         raise InputError("give a CONFIG, or a --topic such as 'zigbee2mqtt/#'")

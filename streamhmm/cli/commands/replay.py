@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from streamhmm.cli.output import counted, positive, say
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
-from streamhmm.cli.talk import counted, positive, say
 from streamhmm.errors import InputError, quoted, suggestion
-from streamhmm.files.tables.options import TableOptions
+from streamhmm.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from streamhmm.files.config import Loaded
-    from streamhmm.files.traffic.playlist import Playlist
+    from streamhmm.recordings.playlist import Playlist
 
 
 @click.command()
@@ -45,8 +45,8 @@ def command(
     from streamhmm.config.traffic import Traffic
     from streamhmm.files.config import load
     from streamhmm.files.source import source_name
-    from streamhmm.files.traffic.playlist import Playlist
-    from streamhmm.files.traffic.recording import is_recording
+    from streamhmm.recordings.playlist import Playlist
+    from streamhmm.recordings.recording import is_recording
 
     config, setup = loaded = load(config_file)
     if decoder is not None and decoder not in setup.decoders:
@@ -76,9 +76,9 @@ def command(
 
 
 async def _play(loaded: "Loaded", playlist: "Playlist", speed: float | None, end: bool) -> None:
-    from streamhmm.service import logs
-    from streamhmm.service.mqtt import LinkError, connect
-    from streamhmm.service.tools.player import Player
+    from streamhmm import logs
+    from streamhmm.mqtt import LinkError, connect
+    from streamhmm.tools.player import Player
 
     broker, player = loaded.config.broker, None
     endings = playlist.endings() if end else []

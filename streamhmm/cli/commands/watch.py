@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamhmm.cli.talk import say, seconds_option
+from streamhmm.cli.output import say, seconds_option
 
 if TYPE_CHECKING:
-    from streamhmm.service.tools.board import Board
-    from streamhmm.service.tools.listening import Listener
-    from streamhmm.wire.messages import Incoming
+    from streamhmm.protocol.messages import Incoming
+    from streamhmm.tools.board import Board
+    from streamhmm.tools.listening import Listener
 
 _FRAME_SECONDS = 0.25
 
@@ -26,11 +26,11 @@ def command(config_file: Path, seconds: float | None) -> None:
     """
     import asyncio
 
+    from streamhmm import logs
     from streamhmm.files.config import load_config
-    from streamhmm.service import logs
-    from streamhmm.service.tools.board import Board
-    from streamhmm.service.tools.listening import Listener, until_stopped
-    from streamhmm.wire.topics import Topics
+    from streamhmm.protocol.topics import Topics
+    from streamhmm.tools.board import Board
+    from streamhmm.tools.listening import Listener, until_stopped
 
     config, live = load_config(config_file), sys.stdout.isatty()
     board = Board(Topics(config.service.topic_prefix), config.decoders, config.service.max_streams)

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamhmm.cli.views.text import printable
-from streamhmm.service.tools.board import Board, News, Row, Status
-from streamhmm.wire import results
+from streamhmm.protocol import results
+from streamhmm.tools.board import Board, News, Row, Status
 
 _LINES_AROUND_ROWS = 8
 _LONGEST_TEXT = 300

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.console import Group
 from rich.text import Text
 
-from streamhmm.service.demo.laundry import MINUTES_A_SECOND, Laundry
-from streamhmm.service.demo.machine import THRESHOLD_WATTS, Machine, Verdict
-from streamhmm.service.demo.washers import READINGS_A_MINUTE
+from streamhmm.demo.laundry import MINUTES_A_SECOND, Laundry
+from streamhmm.demo.machine import THRESHOLD_WATTS, Machine, Verdict
+from streamhmm.demo.washers import READINGS_A_MINUTE
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEATER_WATTS = 2000

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels import tallies
 from streamhmm.kernels.chain import padded
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.model.inputs import Input
 from streamhmm.model.parameters import in_order

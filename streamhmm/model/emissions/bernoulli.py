@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhmm.kernels.compiler import Floats, Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.inputs import BinaryInput, Input

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import FiniteFloat
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import densities, tallies
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior, log, padded_rows, proportions
 from streamhmm.model.inputs import Input, Symbol, SymbolInput
 from streamhmm.model.parameters import Listed, by_name, distributions, in_order

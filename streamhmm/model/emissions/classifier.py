@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels import scalar_densities
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior
 from streamhmm.model.inputs import Input, ScoresInput
 from streamhmm.model.parameters import Listed, by_name, distribution, require

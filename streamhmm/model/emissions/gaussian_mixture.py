@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import scalar_densities
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior, each_of, log, proportions
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.emissions.gaussian import Gaussian

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import scalar_densities
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior, each_of, ratio
 from streamhmm.model.inputs import Input
 from streamhmm.model.parameters import Listed, by_name, distinct, numbers, require

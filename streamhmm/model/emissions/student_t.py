@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels import scalar_densities
-from streamhmm.kernels.compiler import Floats, Indices
 from streamhmm.model.emissions.base import Emission, Prior, moments, ratio
 from streamhmm.model.parameters import Listed, by_name, numbers, positive, require
 from streamhmm.schema import Section, located

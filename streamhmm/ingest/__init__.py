@@ -1,0 +1,1 @@
+"""From messages to named steps: routes, repeats, order, ticks and holds. It needs no model."""

@@ -1,0 +1,1 @@
+"""The commit order, which the daemon and the cluster worker share."""

@@ -1,0 +1,221 @@
+"""The SQLite file in `state_dir`: a checkpoint of every stream, and a journal since then."""
+
+import errno
+import fcntl
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from zlib import crc32
+
+import structlog
+
+from streamhmm.engine.roster import Record
+from streamhmm.errors import InputError
+from streamhmm.store.high_water_mark import Witness, read_witness
+
+log = structlog.get_logger()
+
+FORMAT_VERSION = 1
+FILE_NAME = "streamhmm.db"
+_WITNESS_NAME = "last-entry"
+
+_APPLICATION_ID = int.from_bytes(b"sHMM")
+# SQLite's two magic numbers, and what a power cut leaves of a header that was never synced.
+_LOG_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", bytes(4), b"")
+_SETTINGS = f"""
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA journal_size_limit = {8 << 20};
+"""
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE notes (name TEXT PRIMARY KEY, data BLOB, crc INTEGER);
+    CREATE TABLE journal (number INTEGER PRIMARY KEY, data BLOB, crc INTEGER);
+    CREATE TABLE streams (
+        decoder TEXT, name TEXT, status INTEGER, data BLOB, crc INTEGER, UNIQUE (decoder, name)
+    );
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+# What a full or failing disk raises. The transaction is lost, and can be tried again.
+WriteError = sqlite3.OperationalError
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
+
+
+class NoRoom(InputError):
+    """The disk is too full to open the store."""
+
+
+class Store:
+    """A write outside `begin` and `commit` is durable when it returns."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self._witness_path = folder / FILE_NAME, folder / _WITNESS_NAME
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock = stack.enter_context((folder / "lock").open("ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                last_entry = self._inspect() if self.path.exists() else None
+                self._witness = Witness(self._witness_path, last_entry or 0)
+                stack.callback(self._witness.close)
+                self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+                stack.callback(self._db.close)
+                self._db.executescript(_SETTINGS + (_SCHEMA if last_entry is None else ""))
+            except BlockingIOError:
+                raise InputError(
+                    f"state_dir {folder} is in use by another daemon, which holds its lock;"
+                    " stop that one, or give this one a state_dir and a client_id of its own"
+                ) from None
+            except OSError as error:
+                kind = NoRoom if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+                raise kind(f"state_dir {folder}: {error.strerror}") from None
+            except WriteError as error:
+                kind = NoRoom if error.sqlite_errorname in _NO_ROOM else InputError
+                raise kind(f"{self.path}: {error}; check the disk and permissions") from None
+            self.close = stack.pop_all().close
+
+    def _inspect(self) -> int | None:
+        """Refuse a store that we must not write to, without writing. Return as `_verify` does."""
+        log_start, last_entry = self._log_start(), None
+        if log_start not in _LOG_STARTS:
+            raise self.damaged("its write-ahead log is not one")
+        try:
+            # Given an empty file, SQLite would delete the write-ahead log beside it.
+            if self.path.stat().st_size:
+                with closing(self._open_to_read()) as db:
+                    last_entry = self._verify(db)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            kind = getattr(error, "sqlite_errorname", "")
+            # A rollback is left by a kill while making it, before it had a write-ahead log.
+            if kind != "SQLITE_READONLY_ROLLBACK":
+                if kind.startswith(("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")):
+                    raise
+                raise self.damaged(str(error)) from None
+
+        witness = read_witness(self._witness_path)
+        if (lost := witness.last_entry - (last_entry or 0)) > 0:
+            if not (witness.is_copy and any(log_start) and last_entry is not None):
+                raise self.damaged(
+                    f"its last {lost} writes are missing; to go on without their readings,"
+                    f" delete {self._witness_path}"
+                )
+            log.warning("this copy of a store lacks the last writes of its original", writes=lost)
+        return last_entry
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{FILE_NAME}-{ending}")
+
+    def _log_start(self) -> bytes:
+        if not self._beside("wal").exists():
+            return b""
+        with self._beside("wal").open("rb") as file:
+            return file.read(4)
+
+    def _open_to_read(self) -> sqlite3.Connection:
+        """Even a read-only connection would make or rewrite the files beside the database."""
+        options = "mode=ro"
+        if not (self._beside("wal").exists() or self._beside("journal").exists()):
+            options += "&immutable=1"
+        elif self._beside("shm").exists():
+            options += "&readonly_shm=1"
+        return sqlite3.connect(f"{self.path.absolute().as_uri()}?{options}", uri=True)
+
+    def _verify(self, db: sqlite3.Connection) -> int | None:
+        """The number of the last entry, or None if there are no tables yet."""
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            return None
+        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise InputError(
+                f"{self.path} is another program's database, and was left as it is."
+                " Use another state_dir."
+            )
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, from a newer streamhmm."
+                f" This one reads version {FORMAT_VERSION}: upgrade, or use another folder."
+            )
+        if version < 1:
+            raise self.damaged(f"there is no format version {version}")
+        if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise self.damaged(" ".join(verdict.split()))
+        for table, seed in (("notes", "0"), ("journal", "number"), ("streams", "status")):
+            for data, crc, start in db.execute(f"SELECT data, crc, {seed} FROM {table}"):
+                if (type(data), type(start)) != (bytes, int) or crc32(data, start) != crc:
+                    raise self.damaged(f"a checksum in its {table} is wrong")
+        covered = _covered(db)
+        entries, last = db.execute("SELECT count(*), max(number) FROM journal").fetchone()
+        if entries and last != covered + entries:
+            raise self.damaged("its journal has a gap")
+        return covered + int(entries)
+
+    def damaged(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.path} is damaged ({cause}), and was left as it is. Restore the folder from a"
+            " backup, or move it away to start every stream afresh."
+        )
+
+    @property
+    def covered(self) -> int:
+        """The number of the last entry that the checkpoint has replaced."""
+        return _covered(self._db)
+
+    def note(self, name: str) -> bytes | None:
+        return _note(self._db, name)
+
+    def set_note(self, name: str, data: bytes) -> None:
+        self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (name, data, crc32(data)))
+
+    def journal(self) -> Iterator[tuple[int, bytes]]:
+        return self._db.execute("SELECT number, data FROM journal ORDER BY number")
+
+    def append(self, number: int, data: bytes) -> None:
+        row = number, data, crc32(data, number)
+        self._db.execute("REPLACE INTO journal VALUES (?, ?, ?)", row)
+        self._witness.write(number)
+
+    def index(self, decoder: str) -> Iterable[tuple[str, int]]:
+        return self._db.execute("SELECT name, status FROM streams WHERE decoder = ?", (decoder,))
+
+    def load(self, decoder: str, name: str) -> bytes:
+        query = "SELECT data FROM streams WHERE decoder = ? AND name = ?"
+        return bytes(self._db.execute(query, (decoder, name)).fetchone()[0])
+
+    def begin(self, covered: int) -> None:
+        """Start a checkpoint, which replaces the journal up to its last entry, `covered`."""
+        self._db.execute("BEGIN")
+        self._db.execute("DELETE FROM journal")
+        self.set_note("covered", covered.to_bytes(8))
+
+    def put(self, records: list[Record]) -> None:
+        gone = [record[:2] for record in records if record.data is None]
+        kept = [(*each, crc32(each.data, each.status)) for each in records if each.data is not None]
+        self._db.executemany("DELETE FROM streams WHERE decoder = ? AND name = ?", gone)
+        self._db.executemany(
+            "INSERT INTO streams VALUES (?, ?, ?, ?, ?) ON CONFLICT (decoder, name)"
+            " DO UPDATE SET status = excluded.status, data = excluded.data, crc = excluded.crc",
+            kept,
+        )
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def roll_back(self) -> None:
+        self._db.rollback()
+
+    def make_room(self) -> None:
+        """After a failed write, let the next one reuse the write-ahead log's space."""
+        self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+
+def _note(db: sqlite3.Connection, name: str) -> bytes | None:
+    row = db.execute("SELECT data FROM notes WHERE name = ?", (name,)).fetchone()
+    return bytes(row[0]) if row else None
+
+
+def _covered(db: sqlite3.Connection) -> int:
+    return int.from_bytes(_note(db, "covered") or b"")

@@ -1,0 +1,180 @@
+"""What the page is told, as plain values. Each answer takes a bounded amount of work."""
+
+import re
+import time
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from streamhmm.arrays import Indices
+from streamhmm.config.setup import DecoderSetup
+from streamhmm.engine.stream import Stream
+from streamhmm.engine.track import Track
+from streamhmm.inference.bank import Piece
+from streamhmm.pictures.outline import Axis, colours, columns_of, outline, stays
+from streamhmm.runner.vitals import Vitals
+from streamhmm.web.history import History, Records
+from streamhmm.web.metrics import Metrics
+
+View = dict[str, Any]
+
+_KINDS = ("final", "forced", "provisional")
+_MOST_LISTED = 100
+_MOST_GROUPS, _MOST_NUMBERS = 800, 12_000  # in a chart
+_LARGEST_HEAT_MAP = 64
+
+
+class Views:
+    def __init__(self, vitals: Vitals, history: History, metrics: Metrics) -> None:
+        self._vitals, self._history, self._metrics = vitals, history, metrics
+
+    def overview(self) -> View:
+        vitals, metrics = self._vitals, self._metrics
+        counts, trouble, streams = metrics.counts(), metrics.trouble(), metrics.streams()
+        decoders = [
+            {
+                "name": name,
+                "topics": [source.topic for source in decoder.sources],
+                "streams": streams[name, "memory"] + streams[name, "store"],
+                "steps": counts[name, "steps"],
+                "errors": sum(count for (of, _), count in trouble.items() if of == name),
+            }
+            for name, decoder in vitals.setup.decoders.items()
+        ]
+        problems = {
+            "Store": vitals.store_problem,
+            "Broker": vitals.broker_problem,
+            "The last reload failed": vitals.reload_problem,
+        }
+        return {
+            "now": time.time(),
+            "started": vitals.started,
+            "ready": vitals.is_ready,
+            "problems": [f"{what}: {cause}" for what, cause in problems.items() if cause],
+            "broker": vitals.config.broker.address,
+            "received": vitals.received,
+            "decoders": decoders,
+            "errors": list(reversed(self._history.errors)),
+        }
+
+    def streams(self, search: str) -> View:
+        """The first that are found, since sorting them all would hold decoding up."""
+        found = list(islice(self._matching(search), _MOST_LISTED + 1))
+        listed = sorted(
+            found[:_MOST_LISTED], key=lambda each: _natural(each[0].setup.name, each[1])
+        )
+        return {
+            "streams": [_summary(track, track.roster.peek(name)) for track, name in listed],
+            "more": len(found) > _MOST_LISTED,
+        }
+
+    def _matching(self, search: str) -> Iterator[tuple[Track, str]]:
+        tracks = [track for engine in self._vitals.engines for track in engine.tracks.values()]
+        yield from ((track, search) for track in tracks if search in track.roster)
+        wanted = search.casefold()
+        for track in tracks:
+            takes_all = wanted in track.setup.name.casefold()
+            for name in chain(track.roster.live, track.roster.archived):
+                if (takes_all or wanted in name.casefold()) and name != search:
+                    yield track, name
+
+    def stream(self, decoder: str, name: str, last: int) -> View | None:
+        tracks = (engine.tracks.get(decoder) for engine in self._vitals.engines)
+        if (track := next((t for t in tracks if t and name in t.roster), None)) is None:
+            return None
+        stream = track.roster.peek(name)
+        steps, finals = self._history.past(track.setup).of(name)
+        steps, guess = steps[-last:], _provisional(track, stream)
+        return _summary(track, stream) | {
+            "episode": stream.episode,
+            "undecided": len(guess.states),
+            "model": _model(track.setup),
+            "chart": _chart(track.setup, steps, _path(steps, finals, guess))
+            if len(steps)
+            else None,
+        }
+
+
+def _provisional(track: Track, stream: Stream) -> Piece:
+    if stream.trellis is None:
+        return track.bank.provisional(stream.slot)
+    scratch = track.setup.model.bank(track.setup.config.max_window)
+    return scratch.provisional(scratch.restore(stream.trellis))
+
+
+def _natural(*names: str) -> list[list[str]]:
+    """A key under which plug-2 comes before plug-10."""
+    return [
+        [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", n)]
+        for n in names
+    ]
+
+
+def _summary(track: Track, stream: Stream) -> View:
+    state = stream.state if stream.shown >= 0 else None  # a reload may have taken its name away
+    return {
+        "decoder": track.setup.name,
+        "name": stream.name,
+        "state": state and state.state,
+        "since": state and state.time,
+        "colour": state and colours(stream.shown + 1)[-1],
+        "active": stream.active,
+        "idle": stream.name in track.roster.archived,
+        "ended": stream.ended,
+        "anomalous": stream.anomaly is not None and stream.anomaly.anomalous,
+    }
+
+
+def _model(decoder: DecoderSetup) -> View:
+    model = decoder.model
+    is_small = len(model.states) <= _LARGEST_HEAT_MAP
+    return {
+        "states": model.states,
+        "colours": colours(len(model.states)),
+        "inputs": [{"name": name, "symbols": symbols} for name, symbols in columns_of(model)],
+        "matrix": model.motion.matrix.tolist() if is_small else None,
+        "rates": model.motion.continuous,
+    }
+
+
+def _path(steps: Records, finals: Records, guess: Piece) -> Indices:
+    """For each step, its state and kind as one code, or -1 if that has been forgotten.
+
+    The final pieces and then the guess cover every step up to the newest, so they line up with
+    the steps from the end, for as long as the numbers agree.
+    """
+    numbers = np.append(finals["step"], np.arange(guess.start, guess.end))
+    kinds = np.append(finals["forced"], np.full(len(guess.states), _KINDS.index("provisional")))
+    codes = np.append(finals["state"], guess.states) * len(_KINDS) + kinds
+    count = min(len(steps), len(codes))
+    agree = np.logical_and.accumulate(numbers[::-1][:count] == steps["step"][::-1][:count])
+    path = np.full(len(steps), -1, np.intp)
+    path[::-1][:count] = np.where(agree, codes[::-1][:count], -1)
+    return path
+
+
+def _chart(decoder: DecoderSetup, steps: Records, path: Indices) -> View:
+    room = _MOST_NUMBERS // (len(decoder.model.states) + 2 * decoder.model.width)
+    axis = Axis.of(len(steps), steps["time"])
+    groups = outline(axis, steps["values"], steps["probabilities"], max(2, min(room, _MOST_GROUPS)))
+    return {
+        "count": len(steps),
+        "is_time": axis.is_time,
+        "edges": groups.edges.tolist(),
+        "steps": steps["step"][groups.firsts].tolist(),
+        "times": steps["time"][groups.firsts].tolist(),
+        "lowest": groups.lowest.T.tolist(),  # NaN is sent as null
+        "highest": groups.highest.T.tolist(),
+        "probabilities": groups.probabilities.T.round(4).tolist(),
+        "newest": steps["probabilities"][-1].tolist(),
+        "path": [
+            {
+                "state": code // len(_KINDS),
+                "kind": _KINDS[code % len(_KINDS)],
+                "spans": spans.tolist(),
+            }
+            for code, spans in stays(axis, path, _MOST_GROUPS).items()
+        ],
+    }

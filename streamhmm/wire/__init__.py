@@ -1,1 +1,0 @@
-"""Topics, payload to reading, and result to payload."""
