@@ -4,7 +4,7 @@ import numpy as np
 
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Rows
-from streamhmm.inference.bank import Steps
+from streamhmm.inference.bank import Filtered
 from streamhmm.protocol.results import Estimate, Smoothed, encode
 from streamhmm.times import format_time
 
@@ -12,7 +12,7 @@ from streamhmm.times import format_time
 class Estimates:
     """Call `next` once for each row that is `wanted`, in order."""
 
-    def __init__(self, setup: DecoderSetup, rows: Rows, steps: Steps, any_wanted: bool) -> None:
+    def __init__(self, setup: DecoderSetup, rows: Rows, steps: Filtered, any_wanted: bool) -> None:
         mode, count = setup.config.estimates if any_wanted else "off", len(rows.slots)
         chosen: slice | np.ndarray[tuple[int, ...], np.dtype[np.bool_]]
         if mode == "off" or mode == "step" or count == len(rows.counts):
@@ -26,7 +26,7 @@ class Estimates:
             *[column[chosen].tolist() for column in (*columns, steps.impossible)], strict=True
         )
         self._forecasts = {
-            str(ahead): iter(setup.model.dynamics.forecast(steps.hidden[chosen], ahead).tolist())
+            str(ahead): iter(setup.model.expanded.forecast(steps.hidden[chosen], ahead).tolist())
             for ahead in setup.config.forecast
         }
         self._states, self._time, self._time_text = setup.model.states, -np.inf, ""

@@ -66,7 +66,7 @@ def _clock_layout(setup: DecoderSetup) -> object:
 
 
 def _hidden_names(model: Model) -> list[str]:
-    shown = model.dynamics.show_path(np.arange(len(model.dynamics.initial)))
+    shown = model.expanded.show_path(np.arange(len(model.expanded.initial)))
     return [model.states[state] for state in shown.tolist()]
 
 
@@ -82,8 +82,8 @@ def _hidden_order(before: Model, after: Model) -> Indices | None:
 
 def _belief(old: Track, stream: Stream, after: Model) -> Floats:
     """The stream's probabilities by name, each on the helper that may be left at once."""
-    shown = old.bank.dynamics.show(old.bank.filtered(stream.slot))
+    shown = old.bank.expanded.show(old.bank.filtered(stream.slot))
     last = {name: index for index, name in enumerate(_hidden_names(after))}
-    belief = np.zeros(len(after.dynamics.initial))
+    belief = np.zeros(len(after.expanded.initial))
     belief[[last[name] for name in old.setup.model.states]] = shown
     return belief

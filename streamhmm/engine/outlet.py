@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.engine.batch import Rows
 from streamhmm.engine.stream import Stream
-from streamhmm.inference.bank import Piece, Steps
+from streamhmm.inference.bank import Filtered, Piece
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import Error, encode
 from streamhmm.times import format_time
@@ -18,7 +18,7 @@ _LONGEST_TOPIC = 512
 class Observer:
     """Sees results as they are made. It must be quick, and change nothing."""
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
         """A batch went through the kernels. Its streams still have their old episodes."""
 
     def decided(self, decoder: DecoderSetup, stream: Stream, piece: Piece) -> None:

@@ -10,7 +10,7 @@ from streamhmm.engine.batch import Rows
 from streamhmm.engine.estimates import Estimates
 from streamhmm.engine.outlet import Outlet
 from streamhmm.engine.stream import Stream
-from streamhmm.inference.bank import Bank, Piece, Settled, Steps
+from streamhmm.inference.bank import Bank, Filtered, Piece, Settled
 from streamhmm.inference.lag import Lagged
 from streamhmm.protocol import results
 from streamhmm.protocol.messages import Outgoing
@@ -24,7 +24,7 @@ class Publisher:
         self._bank, self._alarms, self._outlet = bank, alarms, outlet
         self._topic = outlet.setup.topics.of(setup.name, "", "").removesuffix("/")
 
-    def steps(self, rows: Rows, steps: Steps) -> None:
+    def steps(self, rows: Rows, steps: Filtered) -> None:
         """Publish what a batch gave, in the order in which it happened to each stream."""
         config, outlet, now = self._config, self._outlet, self._outlet.now
         outlet.counts[self._setup.name, "steps"] += len(rows.slots)
@@ -58,7 +58,7 @@ class Publisher:
         for stream in untraced.values():
             self.traceback(stream)
 
-    def _consider(self, stream: Stream, leader: int, rows: Rows, steps: Steps, row: int) -> None:
+    def _consider(self, stream: Stream, leader: int, rows: Rows, steps: Filtered, row: int) -> None:
         """Change the published state, once another has led surely enough for long enough."""
         probability = steps.probabilities.item(row, leader)
         if leader == stream.shown or probability < self._config.state_confidence:
@@ -75,7 +75,7 @@ class Publisher:
             self._send(stream, "state", stream.state, retain=True)
 
     def _extras(
-        self, stream: Stream, rows: Rows, steps: Steps, row: int
+        self, stream: Stream, rows: Rows, steps: Filtered, row: int
     ) -> results.Smoothed | None:
         step, time, evidence = steps.step.item(row), rows.times.item(row), steps.evidence[row]
         anomaly, impossible = self._setup.model.anomaly, steps.impossible.item(row)
@@ -95,7 +95,7 @@ class Publisher:
             return None
         lagged = stream.lagged = stream.lagged or Lagged()
         past = lagged.follow(
-            self._bank.dynamics, steps_back, step, evidence, steps.hidden[row], time
+            self._bank.expanded, steps_back, step, evidence, steps.hidden[row], time
         )
         if past is None:
             return None

@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaSerializer, core_schema
 
 from streamhmm.config.service import Config
+from streamhmm.model.anomaly import AnomalyAlarm
 from streamhmm.model.emissions import FAMILIES
 from streamhmm.model.file import ModelFile
 from streamhmm.protocol import results
@@ -29,6 +30,10 @@ class _ForToml(GenerateJsonSchema):
             return found
         written = SchemaSerializer(schema["schema"]).to_python(default, mode="json")
         return found | {"default": written}
+
+    def normalize_name(self, name: str) -> str:
+        """A model's `[anomaly]` is published under its key, whatever its class is called."""
+        return "Anomaly" if name == AnomalyAlarm.__name__ else super().normalize_name(name)
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -54,7 +59,8 @@ def _model_schema() -> dict[str, Any]:
         "allOf": [
             {
                 "if": {"properties": {"family": {"const": name}}, "required": ["family"]},
-                "then": family.Table.model_json_schema(schema_generator=_ForToml) | {"title": name},
+                "then": family.table_type.model_json_schema(schema_generator=_ForToml)
+                | {"title": name},
             }
             for name, family in FAMILIES.items()
         ],

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.inference.dynamics import Dynamics
+from streamhmm.inference.expanded import ExpandedTransitions
 from streamhmm.kernels import streams as layout
-from streamhmm.kernels.chain import Chain, pack, padded
 from streamhmm.kernels.compiler import bound
 from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
 from streamhmm.kernels.lanes import aligned_zeros
+from streamhmm.kernels.packed import PackedMatrix, pack, padded
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
 from streamhmm.kernels.stretch import UNINDEXED
 
@@ -45,7 +45,7 @@ class Settled(NamedTuple):
     provisional: Piece | None  # what followed it at the time
 
 
-class Steps(NamedTuple):
+class Filtered(NamedTuple):
     """What a batch gave, with an entry for each of its rows."""
 
     probabilities: Floats  # (rows, states) filtered
@@ -80,13 +80,13 @@ def _no_streams(states: int) -> Streams:
 
 @cache
 def _kernels(unrolled: tuple[bool, ...]) -> tuple[Any, Any, Any]:
-    chain, streams = (
+    packed, streams = (
         pack(np.ones((1, 1, 1)), constant=True)._replace(unrolled=unrolled),
         _no_streams(1),
     )
     rows = UNINDEXED, NO_TIMES, NO_TABLE, UNINDEXED, 0, NO_TABLE, NO_TABLE
     return (
-        bound(layout.advance, chain, streams, 0, *rows),
+        bound(layout.advance, packed, streams, 0, *rows),
         bound(layout.agreed_rows, streams, 0, streams.pointers),
         bound(layout.take_rows, streams, 0, 0, _NO_STATES),
     )
@@ -95,16 +95,16 @@ def _kernels(unrolled: tuple[bool, ...]) -> tuple[Any, Any, Any]:
 class Bank:
     """Each stream has a slot. However steps are split into batches, they get the same values."""
 
-    def __init__(self, dynamics: Dynamics, max_window: int) -> None:
-        self.dynamics = dynamics
+    def __init__(self, expanded: ExpandedTransitions, max_window: int) -> None:
+        self.expanded = expanded
         self._max_window = min(max_window, 1 << 60)
-        self._states = len(dynamics.initial)
+        self._states = len(expanded.initial)
         self._streams = _no_streams(self._states)
         self._roots = np.zeros((0, self._states), np.uint16)
         self._latest = np.zeros(0)
         self._free: list[int] = []
-        self._keeps_times = dynamics.timed
-        self._advance, self._agreed_rows, self._take_rows = _kernels(dynamics.chain.unrolled)
+        self._keeps_times = expanded.timed
+        self._advance, self._agreed_rows, self._take_rows = _kernels(expanded.packed.unrolled)
 
     def open(self, initial: Floats | None = None) -> int:
         """The slot of a new stream. `initial` replaces the model's, over hidden states."""
@@ -112,7 +112,7 @@ class Bank:
             self._add_slots()
         slot = self._free.pop()
         self._reset(
-            slot, self.dynamics.opening if initial is None else self.dynamics.filter_from(initial)
+            slot, self.expanded.opening if initial is None else self.expanded.filter_from(initial)
         )
         return slot
 
@@ -120,16 +120,16 @@ class Bank:
         self._streams.windows[slot] = 0
         self._free.append(slot)
 
-    def advance(self, slots: Indices, evidence: Floats, times: Floats | None = None) -> Steps:
+    def advance(self, slots: Indices, evidence: Floats, times: Floats | None = None) -> Filtered:
         """Give each row of `evidence`, (rows, states), to the stream in its slot, in order."""
-        evidence = np.require(self.dynamics.hide(evidence), np.float64, ["C", "W"])
+        evidence = np.require(self.expanded.hide(evidence), np.float64, ["C", "W"])
         slots = np.require(slots, np.intp, ["C", "W"])
         times = NO_TIMES if times is None else np.require(times, np.float64, ["C", "W"])
         self._keeps_times |= len(times) > 0
         hidden, scores = np.empty_like(evidence), np.empty((len(evidence), 4))
         settled = self.run(slots, evidence, times, hidden, scores)
-        return Steps(
-            probabilities=self.dynamics.show(hidden),
+        return Filtered(
+            probabilities=self.expanded.show(hidden),
             hidden=hidden,
             evidence=evidence,
             step=scores[:, STEP].astype(np.intp),
@@ -143,24 +143,24 @@ class Bank:
         self, slots: Indices, evidence: Floats, times: Floats, filtered: Floats, scores: Floats
     ) -> list[Settled]:
         """`advance` over hidden states, into the caller's contiguous arrays, with no checks."""
-        if not self.dynamics.timed:
+        if not self.expanded.timed:
             return self._run(
-                self.dynamics.chain, UNINDEXED, slots, evidence, times, filtered, scores
+                self.expanded.packed, UNINDEXED, slots, evidence, times, filtered, scores
             )
         previous = np.empty_like(times)
         layout.swap_times(self._latest, slots, times, previous)
         settled = []
-        for start in range(0, len(evidence), self.dynamics.rows_at_once):
-            rows = slice(start, start + self.dynamics.rows_at_once)
-            chain, matrix_of = self.dynamics.moves(previous[rows], times[rows])
+        for start in range(0, len(evidence), self.expanded.rows_at_once):
+            rows = slice(start, start + self.expanded.rows_at_once)
+            packed, matrix_of = self.expanded.moves(previous[rows], times[rows])
             arrays = slots[rows], evidence[rows], times[rows], filtered[rows], scores[rows]
-            for each in self._run(chain, matrix_of, *arrays):
+            for each in self._run(packed, matrix_of, *arrays):
                 settled.append(each._replace(row=start + each.row))
         return settled
 
     def _run(
         self,
-        chain: Chain,
+        packed: PackedMatrix,
         matrix_of: Indices,
         slots: Indices,
         evidence: Floats,
@@ -172,7 +172,7 @@ class Bank:
         row = 0
         while True:
             row, why = self._advance(
-                chain,
+                packed,
                 self._streams,
                 self._max_window,
                 slots,
@@ -192,7 +192,7 @@ class Bank:
                 settled += [Settled(slot, row, *pieces) for pieces in self.relieve(slot)]
             else:
                 settled.append(Settled(slot, row, self.end(slot), None))
-                self._reset(slot, self.dynamics.reopening(evidence[row]))
+                self._reset(slot, self.expanded.reopening(evidence[row]))
 
     def next_step(self, slot: int) -> int:
         return int(self._streams.windows[slot, NEXT_STEP])
@@ -231,7 +231,7 @@ class Bank:
     def end(self, slot: int) -> Piece:
         """Take the rest of the best path. The slot's next step starts a new episode."""
         piece, _ = self._take(slot, self.undecided(slot), "ended")
-        self._reset(slot, self.dynamics.opening)
+        self._reset(slot, self.expanded.opening)
         return piece
 
     def provisional(self, slot: int) -> Piece:
@@ -248,7 +248,7 @@ class Bank:
         path, start = np.empty(length, np.intp), next_step - length
         times = self._streams.times[base : base + length].copy() if self._keeps_times else NO_TIMES
         self._take_rows(self._streams, slot, count, path)
-        path = self.dynamics.show_path(path)
+        path = self.expanded.show_path(path)
         # A short piece must not keep a long window's path alive.
         taken = path[:count].copy() if length > 2 * count + 64 else path[:count]
         rest = Piece(start + count, "provisional", path[count:], times[count:])
@@ -261,7 +261,7 @@ class Bank:
     def _add_slots(self) -> None:
         have = len(self._latest)
         more = max(1, have // 2)
-        filters = aligned_zeros(have + more, *self.dynamics.opening.shape)
+        filters = aligned_zeros(have + more, *self.expanded.opening.shape)
         filters[:have] = self._streams.filters
         windows = np.pad(self._streams.windows, ((0, more), (0, 0)))
         self._streams = self._streams._replace(filters=filters, windows=windows)
@@ -293,7 +293,7 @@ class Bank:
         )
 
     def restore(self, trellis: Trellis, keep_times: bool = True) -> int:
-        """The slot of a stream that goes on from a snapshot under the same dynamics."""
+        """The slot of a stream that goes on from a snapshot under the same transitions."""
         slot, length = self.open(), len(trellis.times) // 8
         if self._streams.used[0] + length > len(self._streams.times):
             self.compact(spare=length)
@@ -307,11 +307,11 @@ class Bank:
         return slot
 
     def adopt(self, trellis: Trellis, order: Indices) -> int:
-        """The same under other dynamics, where our hidden state i was state `order[i]`."""
+        """The same under other transitions, where our hidden state i was state `order[i]`."""
         slot = self.restore(trellis)
         old = self._streams.filters[slot].copy()
         mantissas, exponents = old[0, order], old[1, order] - old[1, order].max()
-        filter = self.dynamics.filter_from(mantissas / (mantissas @ np.exp2(exponents)), exponents)
+        filter = self.expanded.filter_from(mantissas / (mantissas @ np.exp2(exponents)), exponents)
         filter[2, OFFSET] = old[2, OFFSET] + old[2, LEVEL]
         filter[BEST, : self._states] = old[BEST, order]
         self._streams.filters[slot] = filter

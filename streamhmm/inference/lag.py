@@ -7,7 +7,7 @@ import numpy as np
 
 from streamhmm.arrays import Floats
 from streamhmm.inference.bank import NO_TABLE
-from streamhmm.inference.dynamics import Dynamics
+from streamhmm.inference.expanded import ExpandedTransitions
 from streamhmm.inference.sequence import expectations, of_evidence
 from streamhmm.kernels.forward import forward
 
@@ -20,38 +20,44 @@ class Lagged(msgspec.Struct, array_like=True, gc=False):
     times: bytes = b""
 
     def follow(
-        self, dynamics: Dynamics, lag: int, step: int, row: Floats, filtered: Floats, time: float
+        self,
+        expanded: ExpandedTransitions,
+        lag: int,
+        step: int,
+        row: Floats,
+        filtered: Floats,
+        time: float,
     ) -> Floats | None:
         """Add a step, with its evidence and its filtered probabilities over hidden states.
 
         Return the probabilities `lag` steps back, if we have seen that many.
         """
         if step == 0 and row.any():
-            self._begin(dynamics.reopening(row), row, time)
+            self._begin(expanded.reopening(row), row, time)
         elif step == 0 or not self.times:
-            self._begin(dynamics.filter_from(filtered), np.zeros_like(row), time)
+            self._begin(expanded.filter_from(filtered), np.zeros_like(row), time)
         else:
             self.evidence += row.tobytes()
             self.times += np.float64(time).tobytes()
-        return self._smooth_oldest(dynamics) if len(self.times) > 8 * lag else None
+        return self._smooth_oldest(expanded) if len(self.times) > 8 * lag else None
 
     def _begin(self, filter: Floats, row: Floats, time: float) -> None:
         self.filter, self.evidence = filter.tobytes(), row.tobytes()
         self.times = np.float64(time).tobytes()
 
-    def _smooth_oldest(self, dynamics: Dynamics) -> Floats | None:
+    def _smooth_oldest(self, expanded: ExpandedTransitions) -> Floats | None:
         times = np.frombuffer(self.times, "<f8")
         filter = np.frombuffer(self.filter, "<f8").reshape(4, -1).copy()
         evidence = np.frombuffer(self.evidence, "<f8").reshape(len(times), -1).copy()
-        window = replace(of_evidence(dynamics, evidence, times), opening=filter)
+        window = replace(of_evidence(expanded, evidence, times), opening=filter)
         expected = expectations(window, count=False)
         if expected.log_likelihood == -np.inf:  # we began from beliefs that a reload had rounded
             self.times = b""
             return None
 
-        chain, stretch = window.stretch(0, 2)
-        forward(chain, filter, stretch, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
+        packed, stretch = window.stretch(0, 2)
+        forward(packed, filter, stretch, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
         evidence[1] = 0
         self.filter, self.evidence = filter.tobytes(), evidence[1:].tobytes()
         self.times = self.times[8:]
-        return dynamics.show(expected.smoothed[0])
+        return expanded.show(expected.smoothed[0])

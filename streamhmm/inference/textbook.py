@@ -7,7 +7,7 @@ import numpy as np
 from streamhmm.arrays import Floats, Indices, Pointers
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import NO_TABLE
-from streamhmm.inference.dynamics import Dynamics
+from streamhmm.inference.expanded import ExpandedTransitions
 from streamhmm.inference.sequence import Sequence
 from streamhmm.kernels.forward import OFFSET, forward
 from streamhmm.kernels.streams import BEST
@@ -24,17 +24,17 @@ class Tables(NamedTuple):
 
 
 def tables(sequence: Sequence) -> Tables:
-    shape = steps, states = sequence.steps, len(sequence.dynamics.initial)
+    shape = steps, states = sequence.steps, len(sequence.expanded.initial)
     result = Tables(
         np.empty(shape), np.empty(shape), np.empty(shape, np.uint16), np.empty(steps, np.intp)
     )
-    chain, stretch = sequence.stretch(0, steps)
+    packed, stretch = sequence.stretch(0, steps)
     filter, removed = sequence.new_filter(), 0.0
     for step in range(steps):
         one_step = stretch, step, step + 1, 0
-        if forward(chain, filter, *one_step, 1, NO_TABLE, NO_TABLE, NO_TABLE) == step:
+        if forward(packed, filter, *one_step, 1, NO_TABLE, NO_TABLE, NO_TABLE) == step:
             raise InputError(f"the observation at step {step} is impossible under the model")
-        removed += viterbi(chain, filter[BEST], *one_step, result.psi, step)
+        removed += viterbi(packed, filter[BEST], *one_step, result.psi, step)
         with np.errstate(divide="ignore"):
             log_belief = np.log(filter[0, :states]) + filter[1, :states] * np.log(2)
         result.log_alpha[step] = log_belief + filter[2, OFFSET]
@@ -43,9 +43,9 @@ def tables(sequence: Sequence) -> Tables:
     return result
 
 
-def shown(hidden: Tables, dynamics: Dynamics) -> Tables:
+def shown(hidden: Tables, expanded: ExpandedTransitions) -> Tables:
     """The same over shown states. Each takes the sum, or the best, of its hidden ones."""
-    if (owner := dynamics.shown) is None:
+    if (owner := expanded.shown) is None:
         return hidden
     groups = [np.flatnonzero(owner == state) for state in np.unique(owner)]
     best = np.column_stack([group[hidden.log_delta[:, group].argmax(axis=1)] for group in groups])

@@ -8,11 +8,12 @@ import msgspec
 
 from streamhmm.errors import InputError, quoted
 from streamhmm.formats.documents import ABSENT, Many, getter, parse
-from streamhmm.model.inputs import MISSING_WORDS, BinaryInput, Input
+from streamhmm.limits import MAX_MAGNITUDE
+from streamhmm.missing import is_missing
+from streamhmm.model.inputs import BinaryInput, Input
 from streamhmm.protocol.topics import as_level
 
 MAX_BATCH = 100_000
-MAX_MAGNITUDE = 1e100  # its square, and sums of many of those, are still finite
 
 Values = list[float | None]  # a model's columns: NaN is missing, None is not mentioned
 
@@ -158,7 +159,7 @@ def _is_one_vector(items: list[Any], width: int) -> bool:
     """And not a batch of vectors, any of which may be missing."""
     if any(type(item) in (list, dict) for item in items):
         return False
-    return len(items) == width or not all(map(_is_missing, items))
+    return len(items) == width or not all(map(is_missing, items))
 
 
 def _encoder(field: Field) -> Callable[[Any], Any]:
@@ -171,11 +172,11 @@ def _encoder(field: Field) -> Callable[[Any], Any]:
             return value
         try:
             if type(value) is _NoObject:
-                if not _is_missing(value.found):
+                if not is_missing(value.found):
                     raise InputError("the payload is not a JSON object")
                 value = None
             if field.counted and value is not ABSENT:
-                return math.nan if _is_missing(value) else 1.0
+                return math.nan if is_missing(value) else 1.0
             if field.valid_range and not low <= _NUMBER.encode(value) <= high:
                 return math.nan
             if type(value) is dict and field.input.width == 1:
@@ -188,10 +189,6 @@ def _encoder(field: Field) -> Callable[[Any], Any]:
             raise InputError(f"{place}{error}") from None
 
     return encoded
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or (isinstance(value, str) and value.strip().lower() in MISSING_WORDS)
 
 
 def _spelled(value: object) -> str:

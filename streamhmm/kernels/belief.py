@@ -2,8 +2,8 @@
 
 A belief is two rows over the states, and stands for mantissa * 2 ** exponent, up to a factor.
 
-In a mixing chain the exponents stay 0. A state may underflow there, because the next transition
-gives it back far more than it lost. In any other chain each state has its own whole exponent
+In a mixing matrix the exponents stay 0. A state may underflow there, because the next transition
+gives it back far more than it lost. In any other matrix each state has its own whole exponent
 (-inf for zero) and a mantissa of at least 1, so that none underflows, however far behind it is.
 """
 
@@ -11,12 +11,14 @@ import math
 
 from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
-from streamhmm.kernels.chain import (
+from streamhmm.kernels.compiler import inline
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, multiply_add, splat, store
+from streamhmm.kernels.packed import (
     EXPONENT,
     MANTISSA,
     PLAIN,
     TILE,
-    Chain,
+    PackedMatrix,
     size,
     sources_of,
     spread,
@@ -24,8 +26,6 @@ from streamhmm.kernels.chain import (
     to_and_fro,
     weight,
 )
-from streamhmm.kernels.compiler import inline
-from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, multiply_add, splat, store
 from streamhmm.kernels.stretch import NO_TRANSITION, Stretch
 
 Belief = tuple[Scratch, Scratch]
@@ -56,101 +56,109 @@ def _exp(log: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _plain_inflow(chain: Chain, matrix: int, lane: int, mantissas: Scratch) -> Lanes:
+def _plain_inflow(packed: PackedMatrix, matrix: int, lane: int, mantissas: Scratch) -> Lanes:
     """One block of the usual matrix product. Four sums in turn keep the multiplier busy."""
-    first, stop = tiles_into(chain, lane)
+    first, stop = tiles_into(packed, lane)
     a = b = c = d = splat(-0.0)
     for tile in range(first, stop):
-        source, count = sources_of(chain, first, tile)
+        source, count = sources_of(packed, first, tile)
         for nth in range(count):
-            flow = weight(chain, matrix, PLAIN, tile * TILE + nth)
-            a, b, c, d = b, c, d, multiply_add(spread(chain, mantissas, source + nth), flow, a)
+            flow = weight(packed, matrix, PLAIN, tile * TILE + nth)
+            a, b, c, d = b, c, d, multiply_add(spread(packed, mantissas, source + nth), flow, a)
     return (a + b) + (c + d)
 
 
 @inline
-def wide_flow(chain: Chain, matrix: int, edge: int, exponent: Lanes, over: Lanes) -> Lanes:
+def wide_flow(packed: PackedMatrix, matrix: int, edge: int, exponent: Lanes, over: Lanes) -> Lanes:
     """What an edge carries for a source of mantissa 1, divided by 2 ** over."""
-    below = exponent + weight(chain, matrix, EXPONENT, edge) - larger(over, LOWEST)
-    return lanes.scale(weight(chain, matrix, MANTISSA, edge), below)
+    below = exponent + weight(packed, matrix, EXPONENT, edge) - larger(over, LOWEST)
+    return lanes.scale(weight(packed, matrix, MANTISSA, edge), below)
 
 
 @inline
-def _wide_inflow(chain: Chain, matrix: int, lane: int, belief: Belief) -> tuple[Lanes, Lanes]:
+def _wide_inflow(
+    packed: PackedMatrix, matrix: int, lane: int, belief: Belief
+) -> tuple[Lanes, Lanes]:
     """The same, with each destination's sum taken at the exponent of its largest term."""
     mantissas, exponents = belief
-    first, stop = tiles_into(chain, lane)
+    first, stop = tiles_into(packed, lane)
     top = splat(0.0)
     for tile in range(first, stop):
-        source, count = sources_of(chain, first, tile)
+        source, count = sources_of(packed, first, tile)
         local = top
         for nth in range(count):
-            term = spread(chain, exponents, source + nth) + weight(
-                chain, matrix, EXPONENT, tile * TILE + nth
+            term = spread(packed, exponents, source + nth) + weight(
+                packed, matrix, EXPONENT, tile * TILE + nth
             )
             local = larger(term, local) if nth else term
         top = larger(local, top) if tile > first else local
 
     a = b = splat(-0.0)
     for tile in range(first, stop):
-        source, count = sources_of(chain, first, tile)
+        source, count = sources_of(packed, first, tile)
         for nth in range(count):
             flow = wide_flow(
-                chain, matrix, tile * TILE + nth, spread(chain, exponents, source + nth), top
+                packed, matrix, tile * TILE + nth, spread(packed, exponents, source + nth), top
             )
-            a, b = b, multiply_add(spread(chain, mantissas, source + nth), flow, a)
+            a, b = b, multiply_add(spread(packed, mantissas, source + nth), flow, a)
     return a + b, top
 
 
 @inline
-def predict(chain: Chain, matrix: int, step: int, belief: Belief, predicted: Belief) -> None:
-    for turn in range(0, size(chain), LANES):
-        lane = to_and_fro(chain, turn, step)
+def predict(
+    packed: PackedMatrix, matrix: int, step: int, belief: Belief, predicted: Belief
+) -> None:
+    for turn in range(0, size(packed), LANES):
+        lane = to_and_fro(packed, turn, step)
         if matrix == NO_TRANSITION:
             mantissa, exponent = load(belief[0], lane), load(belief[1], lane)
-        elif chain.mixing:
-            mantissa, exponent = _plain_inflow(chain, matrix, lane, belief[0]), splat(0.0)
+        elif packed.mixing:
+            mantissa, exponent = _plain_inflow(packed, matrix, lane, belief[0]), splat(0.0)
         else:
-            mantissa, exponent = _wide_inflow(chain, matrix, lane, belief)
+            mantissa, exponent = _wide_inflow(packed, matrix, lane, belief)
         store(predicted[0], lane, mantissa)
         store(predicted[1], lane, exponent)
 
 
 @inline
-def evidence_at(chain: Chain, evidence: Floats, row: int, lane: int) -> Lanes:
-    return lanes.load_some(evidence, row * size(chain) + lane, size(chain) - lane)
+def evidence_at(packed: PackedMatrix, evidence: Floats, row: int, lane: int) -> Lanes:
+    return lanes.load_some(evidence, row * size(packed) + lane, size(packed) - lane)
 
 
 @inline
-def best_reachable(chain: Chain, values: Scratch, zero: float, evidence: Floats, row: int) -> float:
+def best_reachable(
+    packed: PackedMatrix, values: Scratch, zero: float, evidence: Floats, row: int
+) -> float:
     """The largest log-likelihood among the states whose value in `values` is above `zero`."""
     best = splat(-math.inf)
-    for lane in range(0, size(chain), LANES):
-        here = evidence_at(chain, evidence, row, lane)
+    for lane in range(0, size(packed), LANES):
+        here = evidence_at(packed, evidence, row, lane)
         best = larger(lanes.if_greater(load(values, lane), zero, here, -math.inf), best)
     return float(lanes.first_lane(lanes.max_across(best)))
 
 
 @inline
-def rows_near(chain: Chain, stretch: Stretch, row: int, start: int, stop: int) -> tuple[int, int]:
+def rows_near(
+    packed: PackedMatrix, stretch: Stretch, row: int, start: int, stop: int
+) -> tuple[int, int]:
     """The rows to exponentiate along with this one: all, if steps share them."""
     if stretch.row_of.size:
         return 0, len(stretch.evidence)
-    count = max(1, _FACTORS_AHEAD // size(chain))
+    count = max(1, _FACTORS_AHEAD // size(packed))
     first = row - (row - start) % count
     return first, min(stop, first + count)
 
 
 @inline
 def exponentiate(
-    chain: Chain, evidence: Floats, start: int, stop: int, shift: float, factors: Belief
+    packed: PackedMatrix, evidence: Floats, start: int, stop: int, shift: float, factors: Belief
 ) -> None:
     """factors = e ** (evidence[start:stop] - shift), end to end so that no lane is idle."""
-    count = (stop - start) * size(chain)
+    count = (stop - start) * size(packed)
     for lane in range(0, count, LANES):
-        log = lanes.load_some(evidence, start * size(chain) + lane, count - lane)
+        log = lanes.load_some(evidence, start * size(packed) + lane, count - lane)
         mantissa, exponent = _exp(log - shift)
-        if chain.mixing:
+        if packed.mixing:
             # The cap keeps an unreachable state at 0 * finite, and is out of bounds for any other.
             mantissa = lanes.scale(mantissa, lanes.smaller(exponent, 900.0))
         else:
@@ -160,14 +168,16 @@ def exponentiate(
 
 
 @inline
-def _multiply(chain: Chain, predicted: Belief, factors: Belief, at: int, belief: Belief) -> bool:
+def _multiply(
+    packed: PackedMatrix, predicted: Belief, factors: Belief, at: int, belief: Belief
+) -> bool:
     """belief = predicted * factors[at:]. Return whether it is within bounds."""
     most_mantissa = most_exponent = splat(0.0)
-    for lane in range(0, size(chain), LANES):
-        count = size(chain) - lane
+    for lane in range(0, size(packed), LANES):
+        count = size(packed) - lane
         mantissa = load(predicted[0], lane) * lanes.load_some(factors[0], at + lane, count)
         exponent = load(predicted[1], lane)
-        if not chain.mixing:
+        if not packed.mixing:
             exponent = exponent + lanes.load_some(factors[1], at + lane, count)
         store(belief[0], lane, mantissa)
         store(belief[1], lane, exponent)
@@ -175,7 +185,7 @@ def _multiply(chain: Chain, predicted: Belief, factors: Belief, at: int, belief:
         most_exponent = larger(exponent, most_exponent) if lane else exponent
     if lanes.any_greater(most_mantissa, _MOST_MANTISSA):
         return False
-    if chain.mixing:
+    if packed.mixing:
         return bool(lanes.any_greater(most_mantissa, _LEAST_PLAIN))
     return lanes.any_greater(most_exponent, -_MOST_EXPONENT) and not lanes.any_greater(
         most_exponent, _MOST_EXPONENT
@@ -183,15 +193,15 @@ def _multiply(chain: Chain, predicted: Belief, factors: Belief, at: int, belief:
 
 
 @inline
-def _rebase(chain: Chain, belief: Belief) -> float:
+def _rebase(packed: PackedMatrix, belief: Belief) -> float:
     """Bring the leading state near 1, by powers of two. Return the log of the factor removed."""
     top = splat(-math.inf)
-    for lane in range(0, size(chain), LANES):
+    for lane in range(0, size(packed), LANES):
         top = larger(load(belief[1], lane) + lanes.exponent_of(load(belief[0], lane)), top)
     top = lanes.max_across(top)
-    for lane in range(0, size(chain), LANES):
+    for lane in range(0, size(packed), LANES):
         mantissa = load(belief[0], lane)
-        moved = top if chain.mixing else lanes.exponent_of(mantissa)
+        moved = top if packed.mixing else lanes.exponent_of(mantissa)
         store(belief[0], lane, lanes.scale(mantissa, 0.0 - moved))
         store(belief[1], lane, load(belief[1], lane) - top + moved)
     return float(lanes.first_lane(top)) * LN2
@@ -199,7 +209,7 @@ def _rebase(chain: Chain, belief: Belief) -> float:
 
 @inline
 def correct(
-    chain: Chain,
+    packed: PackedMatrix,
     predicted: Belief,
     evidence: Floats,
     row: int,
@@ -211,30 +221,30 @@ def correct(
 
     Return the log of the factor left out: mostly 0, and -inf if the evidence is impossible.
     """
-    if _multiply(chain, predicted, factors, at, belief):
+    if _multiply(packed, predicted, factors, at, belief):
         return 0.0
     # An outlier's log-likelihoods are so large that they would blur what the states had before.
-    shift = best_reachable(chain, predicted[0], 0.0, evidence, row)
+    shift = best_reachable(packed, predicted[0], 0.0, evidence, row)
     if shift == -math.inf:
         return shift
     shifted = lanes.scratch(), lanes.scratch()
-    exponentiate(chain, evidence, row, row + 1, shift, shifted)
-    _multiply(chain, predicted, shifted, 0, belief)
-    return shift + _rebase(chain, belief)
+    exponentiate(packed, evidence, row, row + 1, shift, shifted)
+    _multiply(packed, predicted, shifted, 0, belief)
+    return shift + _rebase(packed, belief)
 
 
 @inline
-def flatten(chain: Chain, belief: Belief, plain: Scratch) -> tuple[Lanes, Lanes]:
+def flatten(packed: PackedMatrix, belief: Belief, plain: Scratch) -> tuple[Lanes, Lanes]:
     """Write the belief as plain numbers over one exponent. Return their sum, and that exponent."""
     top = load(belief[1], 0)
-    if not chain.mixing:
-        for lane in range(LANES, size(chain), LANES):
+    if not packed.mixing:
+        for lane in range(LANES, size(packed), LANES):
             top = larger(load(belief[1], lane), top)
         top = lanes.max_across(top)
     total = splat(-0.0)
-    for lane in range(0, size(chain), LANES):
+    for lane in range(0, size(packed), LANES):
         value = load(belief[0], lane)
-        if not chain.mixing:
+        if not packed.mixing:
             value = lanes.scale(value, load(belief[1], lane) - top)
         store(plain, lane, value)
         total = total + value
@@ -242,14 +252,14 @@ def flatten(chain: Chain, belief: Belief, plain: Scratch) -> tuple[Lanes, Lanes]
 
 
 @inline
-def copy_row(chain: Chain, source: Scratch, at: int, target: Scratch, to: int) -> None:
-    for lane in range(0, size(chain), LANES):
+def copy_row(packed: PackedMatrix, source: Scratch, at: int, target: Scratch, to: int) -> None:
+    for lane in range(0, size(packed), LANES):
         store(target, to + lane, load(source, at + lane))
 
 
 @inline
-def write_row(chain: Chain, row: Scratch, factor: Lanes, table: Floats, step: int) -> None:
+def write_row(packed: PackedMatrix, row: Scratch, factor: Lanes, table: Floats, step: int) -> None:
     """table[step] = row * factor"""
-    for lane in range(0, size(chain), LANES):
-        at = step * size(chain) + lane
-        lanes.store_some(table, at, size(chain) - lane, load(row, lane) * factor)
+    for lane in range(0, size(packed), LANES):
+        at = step * size(packed) + lane
+        lanes.store_some(table, at, size(packed) - lane, load(row, lane) * factor)

@@ -44,7 +44,7 @@ def on_first_compile(notify: Callable[[], object]) -> None:
     """Call `notify` once, if a kernel turns out to be missing from the cache."""
     pending = [notify]
 
-    class Listener(event.Listener):  # type: ignore[misc]
+    class CompileListener(event.Listener):  # type: ignore[misc]
         def on_start(self, _: object) -> None:
             if pending:
                 pending.pop()()
@@ -52,4 +52,4 @@ def on_first_compile(notify: Callable[[], object]) -> None:
         def on_end(self, _: object) -> None:
             pass
 
-    event.register("numba:compile", Listener())
+    event.register("numba:compile", CompileListener())

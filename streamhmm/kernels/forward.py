@@ -17,9 +17,9 @@ from streamhmm.kernels.belief import (
     wide_flow,
     write_row,
 )
-from streamhmm.kernels.chain import PLAIN, TILE, Chain, size, sources_of, tiles_into, weight
 from streamhmm.kernels.compiler import inline, kernel
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, load, scratch, store
+from streamhmm.kernels.packed import PLAIN, TILE, PackedMatrix, size, sources_of, tiles_into, weight
 from streamhmm.kernels.stretch import Stretch, matrix_at, row_at
 
 # Columns of `scores`. `forward` writes the first three.
@@ -36,7 +36,7 @@ def _level(total: Lanes, exponent: Lanes) -> float:
 
 @kernel
 def forward(
-    chain: Chain,
+    packed: PackedMatrix,
     filter: Floats,
     stretch: Stretch,
     start: int,
@@ -56,38 +56,38 @@ def forward(
     The log-likelihood so far is OFFSET + LEVEL, where LEVEL is the log of the belief's sum.
     """
     belief, predicted, plain = (scratch(), scratch()), (scratch(), scratch()), scratch()
-    copy_row(chain, filter, 0, belief[0], 0)
-    copy_row(chain, filter, filter.shape[1], belief[1], 0)
+    copy_row(packed, filter, 0, belief[0], 0)
+    copy_row(packed, filter, filter.shape[1], belief[1], 0)
     offset, level, strikes = filter[2, OFFSET], filter[2, LEVEL], filter[2, STRIKES]
     evidence, factors, first, ready = stretch.evidence, (scratch(), scratch()), 0, 0
 
     for step in range(start, stop):
         row = row_at(stretch, step)
         if row >= ready:
-            first, ready = rows_near(chain, stretch, row, start, stop)
-            exponentiate(chain, evidence, first, ready, 0.0, factors)
-        predict(chain, matrix_at(stretch, step, opening), step, belief, predicted)
-        at = (row - first) * size(chain)
-        removed = correct(chain, predicted, evidence, row, factors, at, belief)
+            first, ready = rows_near(packed, stretch, row, start, stop)
+            exponentiate(packed, evidence, first, ready, 0.0, factors)
+        predict(packed, matrix_at(stretch, step, opening), step, belief, predicted)
+        at = (row - first) * size(packed)
+        removed = correct(packed, predicted, evidence, row, factors, at, belief)
         impossible = removed == -math.inf
         if impossible:
             strikes += 1
             if strikes >= patience:
                 return step
             evidence[row, :] = removed = 0.0
-            copy_row(chain, predicted[0], 0, belief[0], 0)
-            copy_row(chain, predicted[1], 0, belief[1], 0)
+            copy_row(packed, predicted[0], 0, belief[0], 0)
+            copy_row(packed, predicted[1], 0, belief[1], 0)
         elif strikes and _has_evidence(evidence, row):
             strikes = 0.0
         offset += removed
 
         if exponents.size:
-            write_row(chain, belief[0], 1.0, filtered, step)
-            if not chain.mixing:
-                write_row(chain, belief[1], 1.0, exponents, step)
+            write_row(packed, belief[0], 1.0, filtered, step)
+            if not packed.mixing:
+                write_row(packed, belief[1], 1.0, exponents, step)
         elif filtered.size:
-            total, exponent = flatten(chain, belief, plain)
-            write_row(chain, plain, 1.0 / total, filtered, step)
+            total, exponent = flatten(packed, belief, plain)
+            write_row(packed, plain, 1.0 / total, filtered, step)
             if scores.size:
                 before, level = level, _level(total, exponent)
                 scores[step, LOG_LIKELIHOOD] = offset + level
@@ -95,11 +95,11 @@ def forward(
                 scores[step, IMPOSSIBLE] = impossible
 
     if not scores.size:
-        total, exponent = flatten(chain, belief, plain)
+        total, exponent = flatten(packed, belief, plain)
         level = _level(total, exponent)
     filter[2, OFFSET], filter[2, LEVEL], filter[2, STRIKES] = offset, level, strikes
-    copy_row(chain, belief[0], 0, filter, 0)
-    copy_row(chain, belief[1], 0, filter, filter.shape[1])
+    copy_row(packed, belief[0], 0, filter, 0)
+    copy_row(packed, belief[1], 0, filter, filter.shape[1])
     return stop
 
 
@@ -113,7 +113,7 @@ def _has_evidence(evidence: Floats, row: int) -> bool:
 
 @kernel
 def backward(
-    reverse: Chain,
+    reverse: PackedMatrix,
     filter: Floats,
     stretch: Stretch,
     closing: int,
@@ -160,7 +160,7 @@ def backward(
 
 @inline
 def _count(
-    reverse: Chain,
+    reverse: PackedMatrix,
     matrix: int,
     plain: Scratch,
     share: Lanes,

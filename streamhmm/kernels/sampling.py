@@ -1,4 +1,4 @@
-"""A random walk along a chain."""
+"""A random walk along a Markov chain."""
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels.compiler import kernel

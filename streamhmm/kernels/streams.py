@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices, Pointers
-from streamhmm.kernels.chain import Chain
 from streamhmm.kernels.compiler import inline, kernel
 from streamhmm.kernels.forward import STEP, forward
 from streamhmm.kernels.lanes import move
+from streamhmm.kernels.packed import PackedMatrix
 from streamhmm.kernels.stretch import Stretch
 from streamhmm.kernels.viterbi import merged_rows, trace, viterbi
 
@@ -35,7 +35,7 @@ class Streams(NamedTuple):
 
 @kernel
 def advance(
-    chain: Chain,
+    packed: PackedMatrix,
     streams: Streams,
     max_window: int,
     slots: Indices,
@@ -71,8 +71,8 @@ def advance(
 
         opening = row if window[NEXT_STEP] == 0 else -1
         span, end = (stretch, row, stop, opening), window[BASE] + window[LENGTH]
-        reached = forward(chain, filter, *span, patience, filtered, scores[:0], scores)
-        viterbi(chain, filter[BEST], stretch, row, reached, opening, streams.pointers, end)
+        reached = forward(packed, filter, *span, patience, filtered, scores[:0], scores)
+        viterbi(packed, filter[BEST], stretch, row, reached, opening, streams.pointers, end)
         if times.size:
             move(times, row, streams.times, end, reached - row)
         for nth in range(reached - row if scores.size else 0):

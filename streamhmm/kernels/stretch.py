@@ -16,7 +16,7 @@ MOST_INDEXED_CELLS = MAX_STATES
 class Stretch(NamedTuple):
     evidence: Floats  # (rows, states) log-likelihoods
     row_of: Indices = UNINDEXED  # by step, where steps share a few rows; else each has its own
-    matrix_of: Indices = UNINDEXED  # by step, where the chain has several matrices
+    matrix_of: Indices = UNINDEXED  # by step, where several matrices are packed
 
 
 @inline

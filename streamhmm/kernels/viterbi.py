@@ -7,10 +7,12 @@ import numpy as np
 from streamhmm.arrays import Floats, Indices, Pointers
 from streamhmm.kernels import lanes
 from streamhmm.kernels.belief import best_reachable, copy_row, evidence_at
-from streamhmm.kernels.chain import (
+from streamhmm.kernels.compiler import inline, kernel
+from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store
+from streamhmm.kernels.packed import (
     LOG,
     TILE,
-    Chain,
+    PackedMatrix,
     size,
     sources_of,
     spread,
@@ -18,25 +20,25 @@ from streamhmm.kernels.chain import (
     to_and_fro,
     weight,
 )
-from streamhmm.kernels.compiler import inline, kernel
-from streamhmm.kernels.lanes import LANES, Lanes, Scratch, larger, load, scratch, store
 from streamhmm.kernels.stretch import NO_TRANSITION, Stretch, matrix_at, row_at
 
 _MOST_SCORE = 1024.0  # the best score is kept this near to 0, so that differences stay precise
 
 
 @inline
-def _best_way_in(chain: Chain, matrix: int, lane: int, scores: Scratch) -> tuple[Lanes, Lanes]:
+def _best_way_in(
+    packed: PackedMatrix, matrix: int, lane: int, scores: Scratch
+) -> tuple[Lanes, Lanes]:
     """Each destination's best score, and its source. Only a greater score displaces an earlier."""
-    first, stop = tiles_into(chain, lane)
+    first, stop = tiles_into(packed, lane)
     best = origin = lanes.splat(0.0)
     for tile in range(first, stop):
         # A tile has a contest of its own, so that it need not wait for the tile before.
-        source, count = sources_of(chain, first, tile)
+        source, count = sources_of(packed, first, tile)
         local, winner = best, lanes.splat(0.0)
         for nth in range(count):
-            score = spread(chain, scores, source + nth) + weight(
-                chain, matrix, LOG, tile * TILE + nth
+            score = spread(packed, scores, source + nth) + weight(
+                packed, matrix, LOG, tile * TILE + nth
             )
             if nth:
                 winner = lanes.if_greater(score, local, nth, winner)
@@ -53,12 +55,17 @@ def _best_way_in(chain: Chain, matrix: int, lane: int, scores: Scratch) -> tuple
 
 @inline
 def _add(
-    chain: Chain, predicted: Scratch, evidence: Floats, row: int, shift: float, scores: Scratch
+    packed: PackedMatrix,
+    predicted: Scratch,
+    evidence: Floats,
+    row: int,
+    shift: float,
+    scores: Scratch,
 ) -> Lanes:
     """scores = predicted + (evidence - shift). Return the largest in each lane."""
     top = lanes.splat(-math.inf)
-    for lane in range(0, size(chain), LANES):
-        score = load(predicted, lane) + (evidence_at(chain, evidence, row, lane) - shift)
+    for lane in range(0, size(packed), LANES):
+        score = load(predicted, lane) + (evidence_at(packed, evidence, row, lane) - shift)
         store(scores, lane, score)
         top = larger(score, top) if lane else score
     return top
@@ -66,7 +73,7 @@ def _add(
 
 @kernel
 def viterbi(
-    chain: Chain,
+    packed: PackedMatrix,
     best: Floats,
     stretch: Stretch,
     start: int,
@@ -80,32 +87,32 @@ def viterbi(
     Return what was subtracted from every score: -inf if the evidence is impossible.
     """
     scores, predicted = scratch(), scratch()
-    copy_row(chain, best, 0, scores, 0)
+    copy_row(packed, best, 0, scores, 0)
     evidence, removed = stretch.evidence, 0.0
 
     for step in range(start, stop):
         matrix, row = matrix_at(stretch, step, opening), row_at(stretch, step)
-        for turn in range(0, size(chain), LANES):
-            lane = to_and_fro(chain, turn, step)
+        for turn in range(0, size(packed), LANES):
+            lane = to_and_fro(packed, turn, step)
             if matrix == NO_TRANSITION:
                 score, origin = load(scores, lane), lanes.splat(0.0)
             else:
-                score, origin = _best_way_in(chain, matrix, lane, scores)
+                score, origin = _best_way_in(packed, matrix, lane, scores)
             store(predicted, lane, score)
-            at = (first_pointer + step - start) * size(chain) + lane
-            lanes.store_some(pointers, at, size(chain) - lane, origin)
+            at = (first_pointer + step - start) * size(packed) + lane
+            lanes.store_some(pointers, at, size(packed) - lane, origin)
 
-        top = _add(chain, predicted, evidence, row, 0.0, scores)
+        top = _add(packed, predicted, evidence, row, 0.0, scores)
         if lanes.any_greater(top, _MOST_SCORE) or not lanes.any_greater(top, -_MOST_SCORE):
-            shift = best_reachable(chain, predicted, -math.inf, evidence, row)
+            shift = best_reachable(packed, predicted, -math.inf, evidence, row)
             if shift == -math.inf:
                 return shift
-            top = lanes.max_across(_add(chain, predicted, evidence, row, shift, scores))
-            for lane in range(0, size(chain), LANES):
+            top = lanes.max_across(_add(packed, predicted, evidence, row, shift, scores))
+            for lane in range(0, size(packed), LANES):
                 store(scores, lane, load(scores, lane) - top)
             removed += shift + lanes.first_lane(top)
 
-    copy_row(chain, scores, 0, best, 0)
+    copy_row(packed, scores, 0, best, 0)
     return removed
 
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.learning.columns import Column
+from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED
 
 _CUTS_TRIED = 256
 
 
-def level_edges(column: Column, most: int) -> Floats:
+def level_edges(column: ColumnSummary, most: int) -> Floats:
     """Bins that follow the readings."""
     distinct, counts = np.unique(column.present, return_counts=True)
     # By the root of its count, one very common value does not use up most of the bins.
@@ -22,7 +22,7 @@ def level_edges(column: Column, most: int) -> Floats:
     return _edges(distinct, cuts[1:])
 
 
-def every_edge(column: Column) -> Floats:
+def every_edge(column: ColumnSummary) -> Floats:
     return _edges(column.distinct, list(range(1, len(column.distinct))))
 
 
@@ -49,14 +49,14 @@ def telling_edges(values: Floats, labels: Indices, most: int) -> Floats:
     return _edges(distinct, bounds[chosen[1:-1]].tolist())
 
 
-def log_widths(column: Column, edges: Floats) -> Floats:
+def log_widths(column: ColumnSummary, edges: Floats) -> Floats:
     """What turns each bin's probability into a density, so that it compares with a Gaussian's."""
     reach = column.resolution / 2
     ends = np.concatenate([column.distinct[:1] - reach, edges, column.distinct[-1:] + reach])
     return np.log(np.maximum(np.diff(ends), _narrowest(column)))
 
 
-def _narrowest(column: Column) -> float:
+def _narrowest(column: ColumnSummary) -> float:
     """The width of a bin that is as dense as the narrowest Gaussian."""
     return column.floor * math.sqrt(math.tau)
 

@@ -10,7 +10,7 @@ from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Trainer, infer
 from streamhmm.learning.scoring import run_filter
 from streamhmm.learning.selection import FOLDS
-from streamhmm.model.anomaly import Anomaly
+from streamhmm.model.anomaly import AnomalyAlarm
 from streamhmm.model.model import Model
 
 FALSE_ALARM_RATE = 0.001
@@ -27,13 +27,13 @@ _LEAST_LOOKS = 5.0  # independent ones, that real readings are taken to give at 
 
 def calibrated(
     model: Model, trainer: Trainer, data: Dataset, rate: float, random: np.random.Generator
-) -> tuple[Anomaly, bool]:
+) -> tuple[AnomalyAlarm, bool]:
     """The alarm is on for at most `rate` of held-out steps, and of steps that the model makes up.
 
     Real readings show how the model is wrong, but may be too few to show a rare event. The flag
     says that they are, and that they also drift, so that made-up steps cannot stand in for them.
     """
-    hidden = len(model.dynamics.initial)
+    hidden = len(model.expanded.initial)
     steps = min(max(10_000, round(_ALARMED_STEPS / rate)), _MOST_CELLS // max(4, hidden))
     simulated = _surprises(*_simulation(model, data, steps, random))
     held_out = _held_out(model, trainer, data.sample(_HELD_OUT_STEPS))
@@ -41,9 +41,9 @@ def calibrated(
 
     # A wild reading must not move the level at which every stream starts.
     usual = float(np.minimum(samples[0], np.quantile(samples[0], 0.99, method="lower")).mean())
-    rule = Anomaly(threshold=0, usual=round(usual, 3), false_alarm_rate=rate)
+    rule = AnomalyAlarm(threshold=0, usual=round(usual, 3), false_alarm_rate=rate)
     if model.anomaly:
-        rule = Anomaly(**rule.model_dump() | {"window": model.anomaly.window})
+        rule = AnomalyAlarm(**rule.model_dump() | {"window": model.anomaly.window})
 
     margin = _margin(rule, samples, rate)
     looks = max(_LEAST_LOOKS, len(samples[0]) / (2 * _memory(rule, samples[0], margin)))
@@ -56,11 +56,11 @@ def calibrated(
     return _with_margin(rule, margin), drifts
 
 
-def _with_margin(rule: Anomaly, margin: float) -> Anomaly:
-    return Anomaly(**rule.model_dump() | {"threshold": round(rule.usual + margin, 3)})
+def _with_margin(rule: AnomalyAlarm, margin: float) -> AnomalyAlarm:
+    return AnomalyAlarm(**rule.model_dump() | {"threshold": round(rule.usual + margin, 3)})
 
 
-def _margin(rule: Anomaly, samples: Sequence[Floats], rate: float) -> float:
+def _margin(rule: AnomalyAlarm, samples: Sequence[Floats], rate: float) -> float:
     """The least, over the usual score, that keeps the alarm within `rate` in each sample."""
 
     def suffices(margin: float) -> bool:
@@ -75,7 +75,7 @@ def _margin(rule: Anomaly, samples: Sequence[Floats], rate: float) -> float:
     return high
 
 
-def _memory(rule: Anomaly, surprises: Floats, margin: float) -> int:
+def _memory(rule: AnomalyAlarm, surprises: Floats, margin: float) -> int:
     """The steps that it takes the score's autocorrelation to fall to 1/e."""
     scores = _with_margin(rule, margin).scores(surprises)
     power = np.abs(np.fft.rfft((scores - scores.mean()) / margin, 2 * len(scores))) ** 2

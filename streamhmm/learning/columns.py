@@ -8,9 +8,9 @@ import numpy as np
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
 from streamhmm.learning.dataset import Dataset
+from streamhmm.limits import MAX_MAGNITUDE
 from streamhmm.model.inputs import Input
 
-MAX_MAGNITUDE = 1e100  # sums of squares stay finite
 MOST_CODES = 64
 _FEW = 8  # distinct values, which are better taken as levels than as a measurement
 _ROUNDING = 0.5  # of the resolution: a narrower Gaussian gives rounded values a total well over 1
@@ -18,7 +18,7 @@ _LEAST_FLOOR = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ColumnSummary:
     name: str
     input: Input
     present: Floats  # the readings that are not missing
@@ -75,10 +75,10 @@ class Column:
         return max(min(self.spread / 100, jitter / 4), _ROUNDING * self.resolution, _LEAST_FLOOR)
 
 
-def columns_of(data: Dataset) -> list[Column]:
+def columns_of(data: Dataset) -> list[ColumnSummary]:
     owners = [(name, input) for name, input in data.inputs.items() for _ in range(input.width)]
     columns = [
-        Column(name, input, values[~np.isnan(values)])
+        ColumnSummary(name, input, values[~np.isnan(values)])
         for (name, input), values in zip(owners, data.values.T, strict=True)
     ]
     for column in columns:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
-from streamhmm.learning.columns import Column
+from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.rates import jumps_and_stays, learns_rates, refit_rates
 from streamhmm.model.emissions.base import Prior, proportions
@@ -56,7 +56,7 @@ class Trained(NamedTuple):
     converged: bool
 
 
-def prior_of(columns: Sequence[Column], pseudo_count: float, floors: bool = True) -> Prior:
+def prior_of(columns: Sequence[ColumnSummary], pseudo_count: float, floors: bool = True) -> Prior:
     # With floors off, a collapsed state still needs a density.
     floor = [column.floor if floors else column.spread * 1e-9 for column in columns]
     return Prior(np.array([column.centre for column in columns]), np.array(floor), pseudo_count)
@@ -108,20 +108,25 @@ class Trainer:
         return Statistics(first, posterior.transitions, emissions)
 
     def maximise(self, model: Model, statistics: Statistics) -> Model:
-        """What the model forbids stays forbidden. Timed motion with a shortest stay is kept."""
+        """What the model forbids stays forbidden. Timed transitions with stays are kept."""
         emissions = {
             name: emission.refit(statistics.emissions[name], self._prior_for(model.columns[name]))
             for name, emission in model.emissions.items()
         }
-        motion, pseudo_count = model.motion, self.prior.pseudo_count * _TRANSITION_SHARE
+        transitions, pseudo_count = (
+            model.transition_model,
+            self.prior.pseudo_count * _TRANSITION_SHARE,
+        )
         if learns_rates(model):
-            matrix = refit_rates(statistics.transitions, motion.matrix, pseudo_count)
-            motion = replace(motion, matrix=matrix)
-        elif not motion.timed:
-            counts = statistics.transitions * (motion.matrix > 0)
-            motion = replace(motion, matrix=proportions(counts, motion.matrix, pseudo_count))
+            matrix = refit_rates(statistics.transitions, transitions.matrix, pseudo_count)
+            transitions = replace(transitions, matrix=matrix)
+        elif not transitions.timed:
+            counts = statistics.transitions * (transitions.matrix > 0)
+            transitions = replace(
+                transitions, matrix=proportions(counts, transitions.matrix, pseudo_count)
+            )
         initial = proportions(statistics.first, model.initial, 0.0)
-        return Model(model.states, initial, motion, emissions, model.anomaly)
+        return Model(model.states, initial, transitions, emissions, model.anomaly)
 
     def _prior_for(self, columns: slice) -> Prior:
         return Prior(self.prior.centre[columns], self.prior.floor[columns], self.prior.pseudo_count)
@@ -131,22 +136,22 @@ def infer(model: Model, data: Dataset) -> Posterior:
     """Which state each step was in, as far as the model and the labels can tell."""
     if data.fully_labelled and not learns_rates(model):
         return _counted(model, data)
-    dynamics, total, weights = model.dynamics, 0.0, []
-    counts = np.zeros((len(dynamics.initial), len(dynamics.initial)))
+    expanded, total, weights = model.expanded, 0.0, []
+    counts = np.zeros((len(expanded.initial), len(expanded.initial)))
     for sequence in sequences(model, data):
-        expected = whole.expectations(sequence, count=not dynamics.timed)
+        expected = whole.expectations(sequence, count=not expanded.timed)
         total += expected.log_likelihood
         possible = expected.log_likelihood > -math.inf
         weights.append(expected.smoothed if possible else np.zeros_like(expected.smoothed))
-        if possible and not dynamics.timed:
+        if possible and not expanded.timed:
             counts += expected.transitions
         elif possible and sequence.times is not None and learns_rates(model):
             before, after = whole.filtered(sequence)[:-1], expected.smoothed[1:]
             counts += jumps_and_stays(model, before, after, np.diff(sequence.times).clip(0))
-    smoothed = dynamics.show(weights[0] if len(weights) == 1 else np.concatenate(weights))
-    if dynamics.shown is not None:
+    smoothed = expanded.show(weights[0] if len(weights) == 1 else np.concatenate(weights))
+    if expanded.shown is not None:
         # Only the last helper of a shortest stay has a choice of where to go.
-        counts = dynamics.show(counts[np.flatnonzero(np.diff(dynamics.shown, append=-1))])
+        counts = expanded.show(counts[np.flatnonzero(np.diff(expanded.shown, append=-1))])
     return Posterior(total, smoothed, counts)
 
 
@@ -157,20 +162,20 @@ def log_likelihood(model: Model, data: Dataset) -> float:
 
 def sequences(model: Model, data: Dataset) -> Iterator[whole.Sequence]:
     """In which a label rules out every other state."""
-    dynamics = model.dynamics
+    expanded = model.expanded
     values = _quickly_weighed(model, data)
     if values is None:
         evidence = model.evidence(data.values)
         if data.labels is not None:
             evidence[(data.labels != UNLABELLED)[:, None] & (data.label_weights() == 0)] = -np.inf
-        evidence = dynamics.hide(evidence)
+        evidence = expanded.hide(evidence)
     for rows in data.sequences():
-        times = data.times[rows] if dynamics.timed and data.times is not None else None
+        times = data.times[rows] if expanded.timed and data.times is not None else None
         if values is None:
-            sequence = whole.of_evidence(dynamics, evidence[rows], times)
+            sequence = whole.of_evidence(expanded, evidence[rows], times)
         else:
             sequence = model.encoded_sequence(values[rows], times)
-        yield replace(sequence, opening=dynamics.ignorance) if data.midway else sequence
+        yield replace(sequence, opening=expanded.ignorance) if data.midway else sequence
 
 
 def _quickly_weighed(model: Model, data: Dataset) -> NDArray[Any] | None:
@@ -187,7 +192,7 @@ def _counted(model: Model, data: Dataset) -> Posterior:
     size, labels = len(model.states), data.labels
     pairs = labels[data.follows - 1] * size + labels[data.follows]
     counts = np.bincount(pairs, minlength=size * size).reshape(size, size).astype(np.float64)
-    for state, stay in model.motion.min_steps.items():
+    for state, stay in model.transition_model.min_steps.items():
         entries = counts[:, state].sum() - counts[state, state]
         counts[state, state] = max(0.0, counts[state, state] - entries * (stay - 1))
     own = model.evidence(data.values)[np.arange(len(labels)), labels]
@@ -196,5 +201,9 @@ def _counted(model: Model, data: Dataset) -> Posterior:
 
 def with_initial(model: Model, weights: Floats) -> Model:
     return Model(
-        model.states, weights / weights.sum(), model.motion, model.emissions, model.anomaly
+        model.states,
+        weights / weights.sum(),
+        model.transition_model,
+        model.emissions,
+        model.anomaly,
     )

@@ -159,7 +159,7 @@ class _Job:
                 form.describe(self.columns),
             )
         else:
-            self._check_size(len(start.dynamics.initial))
+            self._check_size(len(start.expanded.initial))
             model, trainer = start, Trainer(self.search.prior)
             family = ", ".join(dict.fromkeys(each.family for each in start.emissions.values()))
             description = f"the starting model's emissions ({family})"
@@ -188,7 +188,9 @@ class _Job:
                     "the readings wander in ways that the states do not explain, so the anomaly"
                     " threshold is extrapolated, and false alarms may be commoner than asked"
                 )
-            model = Model(model.states, model.initial, model.motion, model.emissions, anomaly)
+            model = Model(
+                model.states, model.initial, model.transition_model, model.emissions, anomaly
+            )
         self.report(1.0)
         return Fit(
             model,

@@ -9,7 +9,7 @@ import numpy as np
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.learning import bins
-from streamhmm.learning.columns import MOST_CODES, Column
+from streamhmm.learning.columns import MOST_CODES, ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.encoding import MAX_SYMBOLS
 from streamhmm.model.emissions.base import Emission
@@ -49,13 +49,15 @@ class Form:
     most_bins: int = _MOST_BINS
     labelled_emissions: bool = False
 
-    def describe(self, columns: Sequence[Column]) -> str:
+    def describe(self, columns: Sequence[ColumnSummary]) -> str:
         names: dict[str, list[str]] = {}
         for kind, column in zip(self.kinds, columns, strict=True):
             names.setdefault(kind, []).append(column.name)
         return "; ".join(f"{_WORDS[kind]} for {', '.join(each)}" for kind, each in names.items())
 
-    def blank(self, columns: Sequence[Column], data: Dataset, states: int) -> dict[str, Emission]:
+    def blank(
+        self, columns: Sequence[ColumnSummary], data: Dataset, states: int
+    ) -> dict[str, Emission]:
         """Emissions under which all states are alike."""
         emissions: dict[str, Emission] = {}
         for kind, run in groupby(range(len(columns)), key=self.kinds.__getitem__):
@@ -69,7 +71,9 @@ class Form:
                 }
         return emissions
 
-    def _one(self, kind: str, column: Column, data: Dataset, place: int, states: int) -> Emission:
+    def _one(
+        self, kind: str, column: ColumnSummary, data: Dataset, place: int, states: int
+    ) -> Emission:
         mean, std = np.full(states, column.centre), np.full(states, column.spread)
         if kind == "bins":
             if column.is_few or (column.may_be_codes and self.most_bins == MOST_CODES):
@@ -94,7 +98,7 @@ class Form:
         )
 
     def split(
-        self, columns: Sequence[Column], emissions: Mapping[str, Emission]
+        self, columns: Sequence[ColumnSummary], emissions: Mapping[str, Emission]
     ) -> dict[str, Emission]:
         wanted = {
             c.name
@@ -111,7 +115,7 @@ def _even(states: int, choices: int) -> Floats:
     return np.full((states, choices), 1 / choices)
 
 
-def _joint(columns: Sequence[Column], states: int, tied: bool) -> MultivariateGaussian:
+def _joint(columns: Sequence[ColumnSummary], states: int, tied: bool) -> MultivariateGaussian:
     covariance = np.diag([column.spread**2 for column in columns])
     return MultivariateGaussian(
         [column.name for column in columns],
@@ -127,7 +131,7 @@ def _mixture(whole: Gaussian) -> GaussianMixture:
 
 
 def forms_for(
-    columns: Sequence[Column], data: Dataset, family: str | Mapping[str, str] | None
+    columns: Sequence[ColumnSummary], data: Dataset, family: str | Mapping[str, str] | None
 ) -> list[Form]:
     """Plainest first. `family` is for every number, or for the inputs that it names."""
     asked = dict.fromkeys((c.name for c in columns), family) if isinstance(family, str) else family
@@ -154,7 +158,7 @@ def forms_for(
     return list(forms.values())
 
 
-def _variants(form: Form, columns: Sequence[Column], data: Dataset) -> Iterator[Form]:
+def _variants(form: Form, columns: Sequence[ColumnSummary], data: Dataset) -> Iterator[Form]:
     sizes = [form]
     cut = [
         c for kind, c in zip(form.kinds, columns, strict=True) if kind == "bins" and not c.is_few
@@ -170,7 +174,7 @@ def _variants(form: Form, columns: Sequence[Column], data: Dataset) -> Iterator[
             yield replace(each, name=f"{each.name}, from labelled steps", labelled_emissions=True)
 
 
-def _settled(column: Column, family: str | None) -> str | None:
+def _settled(column: ColumnSummary, family: str | None) -> str | None:
     """The kind that a column has to take, if it is not open to choice."""
     if not len(column.present):
         raise InputError(f"{column.name}: has no readings")
@@ -194,7 +198,7 @@ def _settled(column: Column, family: str | None) -> str | None:
     return family or ("bernoulli" if column.is_binary else None)
 
 
-def _kind(form: str, settled: str | None, column: Column, data: Dataset, place: int) -> str:
+def _kind(form: str, settled: str | None, column: ColumnSummary, data: Dataset, place: int) -> str:
     if settled == "multivariate_gaussian":
         return "full" if form == "full" else "tied"
     if settled:
@@ -204,7 +208,7 @@ def _kind(form: str, settled: str | None, column: Column, data: Dataset, place: 
     return "bins" if column.is_few else "gaussian" if form == "poisson" else form
 
 
-def _may_be_poisson(column: Column, data: Dataset, place: int) -> bool:
+def _may_be_poisson(column: ColumnSummary, data: Dataset, place: int) -> bool:
     """A Poisson input refuses 12.5, so whole numbers must also vary as counts do."""
     if not column.is_count or column.distinct[-1] > 1e6:
         return False

@@ -7,11 +7,12 @@ import numpy as np
 
 from streamhmm.arrays import Floats
 from streamhmm.learning.calibration import simulated_values
-from streamhmm.learning.columns import MAX_MAGNITUDE, columns_of
+from streamhmm.learning.columns import columns_of
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Posterior, Statistics, Trainer, infer, prior_of
 from streamhmm.learning.finishing import shortened
 from streamhmm.learning.scoring import run_filter
+from streamhmm.limits import MAX_MAGNITUDE
 from streamhmm.model.emissions.base import ratio
 from streamhmm.model.model import Model
 
@@ -39,7 +40,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass
-class Stretch:
+class RecentSteps:
     """Consecutive steps of one stream, as bytes, which cost nothing for each run that is added."""
 
     values: bytearray = field(default_factory=bytearray)
@@ -54,9 +55,9 @@ class OnlineLearner:
 
     def __init__(self, model: Model) -> None:
         self.running = model
-        self._limit = min(MAX_WAITING_STEPS, _MOST_CELLS // len(model.dynamics.initial))
-        self._open: dict[str, Stretch] = {}
-        self._closed: list[Stretch] = []
+        self._limit = min(MAX_WAITING_STEPS, _MOST_CELLS // len(model.expanded.initial))
+        self._open: dict[str, RecentSteps] = {}
+        self._closed: list[RecentSteps] = []
         self._waiting = 0
         self._learner: _Stepwise | None = None
 
@@ -70,14 +71,14 @@ class OnlineLearner:
                 self._closed.append(stretch)
             elif len(self._open) >= MAX_STREAMS:
                 return
-            stretch = self._open[stream] = Stretch()
+            stretch = self._open[stream] = RecentSteps()
         if len(times) > room:
             values, times = values[:room], times[:room]
         stretch.values += values.tobytes()
         stretch.times += times.tobytes()
         self._waiting += len(times)
 
-    def take(self) -> list[Stretch]:
+    def take(self) -> list[RecentSteps]:
         """What is ready to `learn` from. Short stretches stay, to grow."""
         # Once steps were passed over, no stretch can go on, and other streams get their turn.
         is_full = self._waiting >= self._limit or len(self._open) >= MAX_STREAMS
@@ -91,7 +92,7 @@ class OnlineLearner:
         self._waiting -= steps
         return work
 
-    def learn(self, work: list[Stretch]) -> Candidate | None:
+    def learn(self, work: list[RecentSteps]) -> Candidate | None:
         """Learn from most of the work, judge the result on the rest, and then learn from that."""
         if not (work := [stretch for stretch in work if len(stretch)]):
             return None
@@ -109,7 +110,7 @@ class OnlineLearner:
         scores = (-float(each.surprise[counted].mean()) for each in (new, old))
         return Candidate(candidate, next(scores), next(scores), steps)
 
-    def _dataset(self, work: list[Stretch]) -> Dataset:
+    def _dataset(self, work: list[RecentSteps]) -> Dataset:
         values = np.frombuffer(b"".join(each.values for each in work)).reshape(
             -1, self.running.width
         )
@@ -136,10 +137,10 @@ class _Stepwise:
         )
         self._model, self._trainer = model, Trainer(prior_of(columns_of(imagined), 0.05))
         weights = np.eye(size)[path] * (_ANCHOR_STEPS * size / len(path))
-        moves = _ANCHOR_STEPS * model.motion.matrix
-        if model.motion.continuous:  # one stay in each state, and the jump that ends it
-            leaving = model.motion.matrix.sum(axis=1, keepdims=True)
-            moves = ratio(model.motion.matrix + np.eye(size), leaving, np.zeros(size))
+        moves = _ANCHOR_STEPS * model.transition_model.matrix
+        if model.transition_model.continuous:  # one stay in each state, and the jump that ends it
+            leaving = model.transition_model.matrix.sum(axis=1, keepdims=True)
+            moves = ratio(model.transition_model.matrix + np.eye(size), leaving, np.zeros(size))
         posterior = Posterior(0.0, weights, moves)
         self._anchor = self._trainer.gather(model, imagined, posterior)
         self._total: Statistics = self._anchor

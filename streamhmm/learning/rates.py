@@ -13,7 +13,7 @@ _JUMPS_IN_A_SLICE = 0.01  # the error of taking a slice of time at its middle is
 
 def learns_rates(model: Model) -> bool:
     """A shortest stay ties each step to the ones before, which these sums cannot express."""
-    return model.motion.continuous and model.dynamics.shown is None
+    return model.transition_model.continuous and model.expanded.shown is None
 
 
 def jumps_and_stays(model: Model, before: Floats, after: Floats, gaps: Floats) -> Floats:
@@ -21,10 +21,10 @@ def jumps_and_stays(model: Model, before: Floats, after: Floats, gaps: Floats) -
 
     Each gap lies between a filtered row of `before` and a smoothed row of `after`.
     """
-    size, rates = len(model.states), model.motion.matrix
+    size, rates = len(model.states), model.transition_model.matrix
     order, total = np.argsort(gaps), np.zeros((size, size))
-    for start in range(0, len(gaps), model.dynamics.rows_at_once):
-        rows = order[start : start + model.dynamics.rows_at_once]
+    for start in range(0, len(gaps), model.expanded.rows_at_once):
+        rows = order[start : start + model.expanded.rows_at_once]
         lengths, firsts, which = np.unique(gaps[rows], return_index=True, return_inverse=True)
         predicted = np.einsum("ti,tij->tj", before[rows], _across(model, lengths)[which])
         ends = before[rows, :, None] * ratio(after[rows], predicted, np.zeros(size))[:, None, :]
@@ -41,7 +41,7 @@ def refit_rates(sums: Floats, rates: Floats, pseudo_count: float) -> Floats:
 
 def _integrated(model: Model, ends: Floats, gaps: Floats) -> Floats:
     """The integral of P(s)' ends P(gap - s)' over each gap, by doubling a short slice of it."""
-    jumps = model.motion.matrix.sum(axis=1).max() * gaps.max()
+    jumps = model.transition_model.matrix.sum(axis=1).max() * gaps.max()
     doublings = math.ceil(math.log2(max(1.0, jumps / _JUMPS_IN_A_SLICE)))
     slices = np.ldexp(gaps, -doublings)
     half = _across(model, slices / 2).mT
@@ -54,6 +54,6 @@ def _integrated(model: Model, ends: Floats, gaps: Floats) -> Floats:
 
 
 def _across(model: Model, gaps: Floats) -> Floats:
-    assert callable(model.dynamics.transitions)
-    matrices, matrix_of = model.dynamics.transitions(np.zeros_like(gaps), gaps)
+    assert callable(model.expanded.matrix)
+    matrices, matrix_of = model.expanded.matrix(np.zeros_like(gaps), gaps)
     return matrices[matrix_of]

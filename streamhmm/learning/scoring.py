@@ -20,7 +20,7 @@ class Filtered(NamedTuple):
 
 
 def run_filter(model: Model, data: Dataset) -> Filtered:
-    bank, hidden = model.bank(max_window=_STEPS_AT_ONCE), len(model.dynamics.initial)
+    bank, hidden = model.bank(max_window=_STEPS_AT_ONCE), len(model.expanded.initial)
     states, surprise = np.empty(len(data), np.intp), np.empty(len(data))
     impossible, occupancy = np.empty(len(data), np.bool_), np.zeros(len(model.states))
     evidence = model.evidence(data.values)

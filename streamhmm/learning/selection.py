@@ -11,7 +11,7 @@ import numpy as np
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.bins import log_widths
-from streamhmm.learning.columns import Column
+from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.em import Posterior, Trained, Trainer, log_likelihood
 from streamhmm.learning.forms import Form
@@ -20,7 +20,7 @@ from streamhmm.learning.starts import guesses
 from streamhmm.model.emissions.base import Prior
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.model import Model
-from streamhmm.model.motion import Motion
+from streamhmm.model.transitions import Transitions
 
 MOST_AUTO_STATES = 10
 FOLDS = 5
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    columns: Sequence[Column]
+    columns: Sequence[ColumnSummary]
     prior: Prior
     random: np.random.Generator
 
@@ -58,7 +58,7 @@ class Search:
         """A model whose emissions suit these (steps, states) weights."""
         size, trainer = len(states), self.trainer(form)
         matrix = _FIRST_STAY * np.eye(size) + (1 - _FIRST_STAY) / size
-        parts = states, np.full(size, 1 / size), Motion(matrix)
+        parts = states, np.full(size, 1 / size), Transitions(matrix)
         model = Model(*parts, form.blank(self.columns, data, size))
         guess = Posterior(0.0, weights, matrix * len(data))
         model = trainer.maximise(model, trainer.gather(model, data, guess))

@@ -6,7 +6,7 @@ from itertools import cycle, product
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.learning.columns import Column
+from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import Dataset
 
 _SYMBOLS_SEEN = 24
@@ -16,7 +16,7 @@ _CLUSTERED_STEPS = 4000
 
 
 def guesses(
-    columns: Sequence[Column], data: Dataset, states: int, random: np.random.Generator
+    columns: Sequence[ColumnSummary], data: Dataset, states: int, random: np.random.Generator
 ) -> Iterator[Indices]:
     """Endless clusterings of the steps, by their values and their ranks, plain and averaged."""
     kinds = ["value", "rank", *(["code"] * any(column.may_be_codes for column in columns))]
@@ -26,7 +26,7 @@ def guesses(
         yield _clusters(_averaged(view, window), states, random)
 
 
-def _features(columns: Sequence[Column], data: Dataset, kind: str) -> Floats:
+def _features(columns: Sequence[ColumnSummary], data: Dataset, kind: str) -> Floats:
     features, ranked = [], kind != "value"
     for column, values in zip(columns, data.values.T, strict=True):
         is_code = (ranked and column.is_few) or (kind == "code" and column.may_be_codes)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, FiniteFloat
+from pydantic import ConfigDict, Field, FiniteFloat
 
 from streamhmm.arrays import Floats
 from streamhmm.schema import Section
@@ -13,8 +13,10 @@ from streamhmm.schema import Section
 _WINDOWS_REMEMBERED = 16  # an older step has a ten-millionth of its weight left
 
 
-class Anomaly(Section):
+class AnomalyAlarm(Section):
     """The score is a running mean of surprise, over about `window` steps with evidence."""
+
+    model_config = ConfigDict(title="Anomaly")
 
     threshold: FiniteFloat
     window: Annotated[int, Field(ge=1)] = 20

@@ -54,11 +54,11 @@ class Decoder:
         if smoothing_lag is not None:
             smoothing_lag = whole_number(smoothing_lag, "smoothing_lag", least=1)
         self.model = model
-        self._dynamics = model.dynamics
+        self._expanded = model.expanded
         self._max_window = max_window
         self._bank = model.bank(max_window)
         self._lock = threading.RLock()  # a window that changed under a kernel would crash it
-        self._slots = np.full(self._dynamics.rows_at_once, self._bank.open())
+        self._slots = np.full(self._expanded.rows_at_once, self._bank.open())
         self._waiting: list[Piece] = []
         self._lag = smoothing_lag
         self._lagged = Lagged()
@@ -69,7 +69,7 @@ class Decoder:
         self._values, self._scores = np.empty((1, model.width)), np.empty((1, 4))
         self._evidence = np.empty((1, len(model.states)))
         self._is_plain = model.width == 1 and not (
-            model.continuous or smoothing_lag or self._dynamics.shown is not None
+            model.continuous or smoothing_lag or self._expanded.shown is not None
         )
         self._observe = next(iter(model.inputs.values())).observe
         self._log_density = next(iter(model.emissions.values())).log_density
@@ -130,7 +130,7 @@ class Decoder:
         with self._lock:
             # Before any step, the first one to come takes no transition.
             ahead = steps if self._bank.next_step(0) else max(0, steps - 1)
-            return self._dynamics.forecast(self._bank.filtered(0), ahead)
+            return self._expanded.forecast(self._bank.filtered(0), ahead)
 
     def traceback(self) -> list[Piece]:
         """The pieces decided since the last call."""
@@ -156,7 +156,7 @@ class Decoder:
             if seconds[0] < self._latest:
                 raise InputError(f"time goes backwards, from {self._latest} to {seconds[0]}")
             self._latest = seconds[-1]
-        filtered = np.empty((sequence.steps, len(self._dynamics.initial)))
+        filtered = np.empty((sequence.steps, len(self._expanded.initial)))
         for start, stop in sequence.stretches():
             evidence, rows = sequence.evidence(start, stop), slice(start, stop)
             if self._lag and scores is not self._scores:
@@ -164,7 +164,7 @@ class Decoder:
             self._keep(self._bank.run(self._slots, evidence, seconds[rows], filtered[rows], scores))
             if self._lag:
                 self._smooth(self._lag, evidence, filtered[rows], seconds[rows], scores[:, STEP])
-        return self._dynamics.show(filtered)
+        return self._expanded.show(filtered)
 
     def _smooth(
         self, back: int, evidence: Floats, filtered: Floats, times: Floats, steps: Floats
@@ -172,7 +172,7 @@ class Decoder:
         for row, step in enumerate(steps.astype(int).tolist()):
             time = times[row] if len(times) else 0.0
             past = self._lagged.follow(
-                self._dynamics, back, step, evidence[row], filtered[row], time
+                self._expanded, back, step, evidence[row], filtered[row], time
             )
             self.smoothed = (
                 None

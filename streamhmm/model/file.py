@@ -9,10 +9,9 @@ from pydantic import BeforeValidator, Field
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted
 from streamhmm.kernels.lanes import MAX_STATES
-from streamhmm.model.anomaly import Anomaly
+from streamhmm.model.anomaly import AnomalyAlarm
 from streamhmm.model.emissions import read_emission
 from streamhmm.model.emissions.base import Emission
-from streamhmm.model.motion import Motion
 from streamhmm.model.parameters import (
     Listed,
     by_name,
@@ -23,6 +22,7 @@ from streamhmm.model.parameters import (
     numbers,
     require,
 )
+from streamhmm.model.transitions import Transitions
 from streamhmm.schema import Section, format_duration, located, parse_duration
 
 
@@ -44,15 +44,15 @@ class ModelFile(Section):
     next: Listed = None
     min_dwell: Listed = None
     emissions: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
-    anomaly: Anomaly | None = None
+    anomaly: AnomalyAlarm | None = None
 
 
 class Parts(NamedTuple):
     states: Sequence[str]
     initial: Floats
-    motion: Motion
+    transitions: Transitions
     emissions: Mapping[str, Emission]
-    anomaly: Anomaly | None
+    anomaly: AnomalyAlarm | None
 
 
 def read_parts(table: Mapping[str, Any]) -> Parts:
@@ -62,15 +62,15 @@ def read_parts(table: Mapping[str, Any]) -> Parts:
     with located("initial"):
         uniform = np.full(len(states), 1 / len(states))
         initial = uniform if file.initial is None else distribution(file.initial, states)
-    motion = _read_motion(file, states)
+    transitions = _read_transitions(file, states)
     emissions = {}
     for name, emission in file.emissions.items():
         with located(f"emissions.{name}"):
             emissions[name] = read_emission(emission, states)
-    return Parts(states, initial, motion, emissions, file.anomaly)
+    return Parts(states, initial, transitions, emissions, file.anomaly)
 
 
-def _read_motion(file: ModelFile, states: Sequence[str]) -> Motion:
+def _read_transitions(file: ModelFile, states: Sequence[str]) -> Transitions:
     if sum(given is not None for given in (file.transitions, file.rates, file.mean_dwell)) != 1:
         raise InputError("needs exactly one of transitions, rates and mean_dwell")
     if file.next is not None and file.mean_dwell is None:
@@ -87,7 +87,7 @@ def _read_motion(file: ModelFile, states: Sequence[str]) -> Motion:
             matrix = _read_rates(file.rates, states)
     else:
         matrix = _read_dwell(file, states, min_seconds)
-    return Motion(matrix, file.transitions is None, min_steps, min_seconds)
+    return Transitions(matrix, file.transitions is None, min_steps, min_seconds)
 
 
 def _read_stays(given: Any, states: Sequence[str]) -> tuple[dict[int, int], dict[int, float]]:
@@ -143,16 +143,19 @@ def _read_dwell(file: ModelFile, states: Sequence[str], min_seconds: dict[int, f
 
 def write_parts(parts: Parts) -> dict[str, Any]:
     """Plain values that `read_parts` reads back exactly."""
-    states, motion = parts.states, parts.motion
+    states, transitions = parts.states, parts.transitions
     rows = [
-        {states[to]: float(row[to]) for to in np.flatnonzero(row).tolist()} for row in motion.matrix
+        {states[to]: float(row[to]) for to in np.flatnonzero(row).tolist()}
+        for row in transitions.matrix
     ]
     table: dict[str, Any] = {
         "states": list(states),
         "initial": by_name(states, parts.initial),
-        "rates" if motion.continuous else "transitions": by_name(states, rows),
+        "rates" if transitions.continuous else "transitions": by_name(states, rows),
     }
-    stays = motion.min_steps | {i: format_duration(stay) for i, stay in motion.min_seconds.items()}
+    stays = transitions.min_steps | {
+        i: format_duration(stay) for i, stay in transitions.min_seconds.items()
+    }
     if stays:
         table["min_dwell"] = {states[index]: stay for index, stay in stays.items()}
     table["emissions"] = {

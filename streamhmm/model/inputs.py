@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.missing import MISSING_WORDS
 from streamhmm.model.parameters import distinct, numbers, require
 
 Symbol = str | bool | int | float
 
-MISSING_WORDS = frozenset({"null", "nan", "none", "unknown", "unavailable"})
 _NUMBERS = (int, float, np.integer, np.floating)
 _SWITCH_WORDS = {"on": 1.0, "true": 1.0, "yes": 1.0, "off": 0.0, "false": 0.0, "no": 0.0}
 

@@ -16,15 +16,15 @@ from streamhmm.inference import sequence as whole
 from streamhmm.inference.bank import Bank
 from streamhmm.kernels.sampling import walk
 from streamhmm.kernels.stretch import MOST_INDEXED_CELLS, Stretch
-from streamhmm.model.anomaly import Anomaly
+from streamhmm.model.anomaly import AnomalyAlarm
 from streamhmm.model.emissions.base import Emission
 from streamhmm.model.file import Parts, read_parts, write_parts
 from streamhmm.model.from_hmmlearn import hmmlearn_table
 from streamhmm.model.inputs import Input, Symbol
-from streamhmm.model.motion import Motion
 from streamhmm.model.observations import columns_of
 from streamhmm.model.parameters import whole_number
 from streamhmm.model.saving import model_text
+from streamhmm.model.transitions import Transitions
 from streamhmm.schema import located, read_toml
 
 # A list or an array; for several inputs, a mapping or a data frame of such columns, or rows.
@@ -61,16 +61,16 @@ class Model:
         self,
         states: Sequence[str],
         initial: Floats,
-        motion: Motion,
+        transitions: Transitions,
         emissions: Mapping[str, Emission],
-        anomaly: Anomaly | None = None,
+        anomaly: AnomalyAlarm | None = None,
     ) -> None:
         self.states = tuple(states)
         self.initial = _read_only(initial)
-        self.motion = motion
+        self.transition_model = transitions
         self.emissions = dict(emissions)
         self.anomaly = anomaly
-        self.dynamics = motion.dynamics(initial)
+        self.expanded = transitions.expand(initial)
 
         # Encoded values have a column for each input, in order, or `width` of them.
         self.inputs: dict[str, Input] = {}
@@ -116,7 +116,7 @@ class Model:
 
     def to_table(self) -> dict[str, Any]:
         return write_parts(
-            Parts(self.states, self.initial, self.motion, self.emissions, self.anomaly)
+            Parts(self.states, self.initial, self.transition_model, self.emissions, self.anomaly)
         )
 
     @classmethod
@@ -164,20 +164,20 @@ class Model:
     @property
     def continuous(self) -> bool:
         """Whether steps need their times."""
-        return self.motion.timed
+        return self.transition_model.timed
 
     @property
     def transitions(self) -> Floats:
-        if self.motion.continuous:
+        if self.transition_model.continuous:
             raise InputError("a continuous-time model has transitions only `at_interval`")
-        return _read_only(self.motion.matrix)
+        return _read_only(self.transition_model.matrix)
 
     def at_interval(self, seconds: float) -> Self:
         """The model for steps that come every `seconds`."""
         if not 0 < seconds < np.inf:
             raise InputError(f"an interval should be above 0 seconds, not {seconds}")
-        motion = self.motion.at_interval(seconds)
-        return type(self)(self.states, self.initial, motion, self.emissions, self.anomaly)
+        transitions = self.transition_model.at_interval(seconds)
+        return type(self)(self.states, self.initial, transitions, self.emissions, self.anomaly)
 
     def log_likelihood(self, observations: Observations, times: ArrayLike | None = None) -> float:
         return whole.log_likelihood(self.sequence(observations, times))
@@ -190,26 +190,26 @@ class Model:
         """(steps, states): each step's probabilities, given all the observations."""
         return whole.smoothed(self.sequence(observations, times))
 
-    def viterbi(self, observations: Observations, times: ArrayLike | None = None) -> whole.Path:
+    def viterbi(self, observations: Observations, times: ArrayLike | None = None) -> whole.BestPath:
         """The most probable path, and the log of its joint probability with the observations."""
         return whole.viterbi(self.sequence(observations, times))
 
     def sample(self, steps: int, seed: int | np.random.Generator | None = None) -> Sample:
-        if callable(transitions := self.dynamics.transitions):
+        if callable(transitions := self.expanded.matrix):
             raise InputError("a continuous-time model is sampled `at_interval`")
         steps, random = whole_number(steps, "steps", least=0), np.random.default_rng(seed)
         path = np.empty(steps, np.intp)
-        path[:1] = random.choice(len(transitions), p=self.dynamics.initial)
+        path[:1] = random.choice(len(transitions), p=self.expanded.initial)
         cumulative = transitions.cumsum(axis=1)
         walk(cumulative / cumulative[:, -1:], random.random(steps), path)
-        path = self.dynamics.show_path(path)
+        path = self.expanded.show_path(path)
         columns = [column for e in self.emissions.values() for column in e.sample(path, random)]
         return Sample(
             path, columns[0] if len(columns) == 1 else dict(zip(self.inputs, columns, strict=True))
         )
 
     def bank(self, max_window: int) -> Bank:
-        return Bank(self.dynamics, max_window)
+        return Bank(self.expanded, max_window)
 
     def encode(self, observations: Observations) -> Floats:
         """(steps, width) numbers that stand for the observations, with NaN for missing."""
@@ -248,9 +248,9 @@ class Model:
     def encoded_sequence(self, values: NDArray[Any], seconds: Floats | None) -> whole.Sequence:
         can_share = values.dtype.kind == "i" and self._by_symbol.size
         return whole.Sequence(
-            self.dynamics,
+            self.expanded,
             len(values),
-            lambda start, stop: self.dynamics.hide(self.evidence(values[start:stop])),
+            lambda start, stop: self.expanded.hide(self.evidence(values[start:stop])),
             seconds,
             shared=Stretch(self._by_symbol, values[:, 0]) if can_share else None,
         )
@@ -260,8 +260,8 @@ class Model:
         """The evidence of each symbol of a lone input, unless there is too much of it."""
         (input,) = self.inputs.values()
         symbols = np.arange(len(input.symbols or ()), dtype=np.float64)
-        fits = len(symbols) * len(self.dynamics.initial) <= MOST_INDEXED_CELLS
-        return self.dynamics.hide(self.evidence(symbols[:, None])) if fits else np.empty((0, 0))
+        fits = len(symbols) * len(self.expanded.initial) <= MOST_INDEXED_CELLS
+        return self.expanded.hide(self.evidence(symbols[:, None])) if fits else np.empty((0, 0))
 
     def seconds(self, times: ArrayLike | None, steps: int) -> Floats:
         if times is None:

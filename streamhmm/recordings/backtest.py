@@ -12,7 +12,7 @@ from streamhmm.engine import offline
 from streamhmm.engine.batch import Rows
 from streamhmm.engine.engine import Engine
 from streamhmm.engine.outlet import Observer
-from streamhmm.inference.bank import Steps
+from streamhmm.inference.bank import Filtered
 from streamhmm.protocol.messages import Incoming
 from streamhmm.protocol.results import Error
 
@@ -43,7 +43,7 @@ class Backtest(Observer):
                 target.write(encode(lines))
         target.flush()
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
         if silent := self.silent[decoder.name]:
             self.silent[decoder.name] = {
                 name: at for name, at in silent.items() if np.isnan(rows.values[:, at]).all()

@@ -11,7 +11,7 @@ from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Rows
 from streamhmm.engine.outlet import Observer
 from streamhmm.errors import InputError
-from streamhmm.inference.bank import Steps
+from streamhmm.inference.bank import Filtered
 from streamhmm.learning.online import Candidate, OnlineLearner
 from streamhmm.runner.vitals import Vitals
 from streamhmm.times import format_time
@@ -33,7 +33,7 @@ class Apprentice(Observer):
         self._vitals = vitals
         self._studies: dict[str, _Study] = {}
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
         if self._vitals.config.decoders.get(decoder.name, decoder.config).learn is None:
             return
         study = self._studies.get(decoder.name)

@@ -7,7 +7,7 @@ from typing import TextIO
 import polars as pl
 
 from streamhmm.errors import InputError
-from streamhmm.tables.layout import Layout
+from streamhmm.tables.layout import TableLayout
 
 MAX_ROW_CHARACTERS = 1 << 20
 BLOCK_CHARACTERS = 1 << 21
@@ -21,7 +21,7 @@ def read_line(text: TextIO) -> str:
     return line
 
 
-def read_cells(text: TextIO, layout: Layout) -> Iterator[pl.DataFrame]:
+def read_cells(text: TextIO, layout: TableLayout) -> Iterator[pl.DataFrame]:
     """Frames of trimmed text, null where empty: columns "0", "1", ... and each row's `LINE`."""
     for _ in range(layout.skipped_lines):
         read_line(text)
@@ -44,7 +44,7 @@ def _read_block(text: TextIO) -> str:
     return "".join(parts)
 
 
-def _parse(block: str, first_line: int, layout: Layout) -> pl.DataFrame:
+def _parse(block: str, first_line: int, layout: TableLayout) -> pl.DataFrame:
     names = [str(position - layout.row_names) for position in range(layout.widest + 1)]
     try:
         frame = pl.read_csv(
@@ -76,7 +76,7 @@ def _parse(block: str, first_line: int, layout: Layout) -> pl.DataFrame:
     return frame.select(*kept, LINE)
 
 
-def _find_fault(block: str, first_line: int, layout: Layout) -> InputError:
+def _find_fault(block: str, first_line: int, layout: TableLayout) -> InputError:
     """polars refuses a block without saying where."""
     lines = block.split("\n")
     reader = csv.reader(lines, delimiter=layout.separator, strict=True)
@@ -96,7 +96,7 @@ def _find_fault(block: str, first_line: int, layout: Layout) -> InputError:
     )
 
 
-def _too_many_cells(line: int, layout: Layout) -> InputError:
+def _too_many_cells(line: int, layout: TableLayout) -> InputError:
     return InputError(
         f"line {line}: has more cells than the table's {len(layout.columns)} columns; "
         f"put quotes around a cell that holds {layout.separator!r}",

@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamhmm.errors import InputError, quoted
+from streamhmm.missing import MISSING_WORDS
 from streamhmm.tables import dates
 from streamhmm.tables.cells import LINE
-from streamhmm.tables.layout import MISSING_WORDS
 from streamhmm.tables.numbers import parse_numbers
 
 if TYPE_CHECKING:

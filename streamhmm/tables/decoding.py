@@ -12,7 +12,7 @@ import polars as pl
 
 from streamhmm.arrays import Indices
 from streamhmm.errors import InputError
-from streamhmm.inference.bank import Piece, Steps
+from streamhmm.inference.bank import Filtered, Piece
 from streamhmm.model.model import Model
 from streamhmm.tables.readings import Readings, read_readings
 from streamhmm.tables.table import Table
@@ -24,7 +24,7 @@ class Decoded(NamedTuple):
     """Consecutive rows of a table, and what the model makes of them."""
 
     readings: Readings
-    steps: Steps  # .step, .probabilities, .surprise, .impossible, ...
+    steps: Filtered  # .step, .probabilities, .surprise, .impossible, ...
     path: Indices  # the Viterbi state
 
 

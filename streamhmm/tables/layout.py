@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamhmm.errors import InputError
-from streamhmm.model import inputs
+from streamhmm.missing import MISSING_WORDS
 from streamhmm.tables.options import TableOptions
 
-MISSING_WORDS = inputs.MISSING_WORDS | {"na", "n/a", "#n/a"}
 TIME_NAMES = (
     "timestamp", "datetime", "time", "ts", "tst", "date", "lastchanged", "createdat", "epoch",
 )  # fmt: skip
@@ -23,7 +22,7 @@ _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     separator: str
     skipped_lines: int  # titles and the header
     columns: tuple[str, ...]  # a column without a name is called by its position, from 1
@@ -51,7 +50,7 @@ def bare_key(name: str) -> str:
 
 def find_layout(
     lines: Sequence[str], options: TableOptions, names: Collection[str], symbols: Collection[str]
-) -> Layout:
+) -> TableLayout:
     """Read the layout off the first lines. Known `names` mark the header, `symbols` the data."""
     separator = _find_separator(lines)
     header = _Header({*names, *options.columns, *options.inputs.values()}, symbols, options)
@@ -81,7 +80,7 @@ def find_layout(
         raise InputError(f"has more than {MAX_COLUMNS} columns")
     columns = tuple(name or str(position) for position, name in enumerate(given, 1))
     skipped = top.end if top else body[0].start
-    return Layout(separator, skipped, columns, any(given), row_names, widest)
+    return TableLayout(separator, skipped, columns, any(given), row_names, widest)
 
 
 def _split(lines: Sequence[str], separator: str) -> list[_Row]:

@@ -78,7 +78,7 @@ def read_readings(
 ) -> Iterator[Readings]:
     """The whole table, in chunks whose size suits the model."""
     columns = input_columns(model, table)
-    rows = min(CHUNK_ROWS, _CELLS_AT_ONCE // len(model.dynamics.initial))
+    rows = min(CHUNK_ROWS, _CELLS_AT_ONCE // len(model.expanded.initial))
     for chunk in table.chunks(rows):
         values = [encode_columns(input, chunk, columns[n]) for n, input in model.inputs.items()]
         yield Readings(

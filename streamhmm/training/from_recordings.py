@@ -25,7 +25,7 @@ from streamhmm.model.model import Model
 from streamhmm.protocol.results import Error
 from streamhmm.recordings.recording import read_recording
 from streamhmm.schema import located
-from streamhmm.training.steps import Gathered, Steps
+from streamhmm.training.steps import FileSteps, Gathered
 
 
 def decoder_name(config: Config, wanted: str | None) -> str:
@@ -62,7 +62,7 @@ def gather_recordings(
             raise InputError(f"{source}: has no readings for {topics}{cause}")
         values, times, opens = map(np.concatenate, zip(*collector.batches, strict=True))
         gathered.files.append(
-            Steps(source, values, pl.Series(collector.streams), times, None, opens)
+            FileSteps(source, values, pl.Series(collector.streams), times, None, opens)
         )
     return gathered
 
@@ -73,7 +73,7 @@ class _Collector(Observer):
         self.batches: list[tuple[Any, Any, Any]] = []
         self.first_trouble = ""
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: bank.Steps) -> None:
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: bank.Filtered) -> None:
         for stream, count in zip(rows.streams, rows.counts, strict=True):
             self.streams += [stream.name] * count
         self.batches.append((rows.values, rows.times, steps.step == 0))

@@ -16,7 +16,7 @@ from streamhmm.schema import located
 from streamhmm.tables.options import TableOptions
 from streamhmm.tables.readings import encode_columns, input_columns, open_for_model
 from streamhmm.tables.table import Table, open_table
-from streamhmm.training.steps import Gathered, Steps
+from streamhmm.training.steps import FileSteps, Gathered
 
 
 def gather_for_model(
@@ -104,7 +104,7 @@ def _steps(
     columns: Mapping[str, list[str]],
     label: str | None,
     needs_times: bool,
-) -> Steps:
+) -> FileSteps:
     values, times, streams, labels = [], [], [], []
     has_times = bool(table.time_columns)
     for chunk in table.chunks():
@@ -123,7 +123,7 @@ def _steps(
             with suppress(InputError):
                 times.append(chunk.times())
                 has_times = True
-    return Steps(
+    return FileSteps(
         table.name,
         np.concatenate(values),
         pl.concat(streams),

@@ -17,7 +17,7 @@ from streamhmm.schema import located
 from streamhmm.training.label_ranges import LabelRanges
 
 
-class Steps(NamedTuple):
+class FileSteps(NamedTuple):
     """One file's steps, with its streams still mixed."""
 
     source: str
@@ -31,7 +31,7 @@ class Steps(NamedTuple):
 @dataclass
 class Gathered:
     inputs: Mapping[str, Input]
-    files: list[Steps] = field(default_factory=list)
+    files: list[FileSteps] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def dataset(self, ranges: LabelRanges | None, timed: bool) -> Dataset:
@@ -57,7 +57,7 @@ class Gathered:
         return Dataset(self.inputs, values, np.flatnonzero(opens), states, labels, times)
 
 
-def _by_stream(steps: Steps, timed: bool) -> Steps:
+def _by_stream(steps: FileSteps, timed: bool) -> FileSteps:
     stream = steps.streams.rank("dense").to_numpy().astype(np.intp)
     order = np.argsort(stream, kind="stable")
     opens = (np.diff(stream[order], prepend=-1) > 0) | steps.opens[order]
@@ -71,6 +71,6 @@ def _by_stream(steps: Steps, timed: bool) -> Steps:
                 " sort each stream by time, oldest first, and name any streams with --stream"
             )
     labels = None if steps.labels is None else steps.labels.gather(order)
-    return Steps(
+    return FileSteps(
         steps.source, steps.values[order], steps.streams.gather(order), times, labels, opens
     )

@@ -17,7 +17,7 @@ from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.batch import Rows
 from streamhmm.engine.outlet import Observer
 from streamhmm.engine.stream import Stream
-from streamhmm.inference.bank import Piece, Steps
+from streamhmm.inference.bank import Filtered, Piece
 from streamhmm.protocol.results import Error
 from streamhmm.runner.vitals import Vitals
 
@@ -89,7 +89,7 @@ class Past:
         self._pieces: list[tuple[str, int, bool, Indices]] = []
         self._waiting = 0
 
-    def add_steps(self, rows: Rows, steps: Steps) -> None:
+    def add_steps(self, rows: Rows, steps: Filtered) -> None:
         self._batches.append((rows, steps.step, steps.probabilities))
         self._waiting += len(steps.step)
         if self._waiting >= _WAITING_STEPS:
@@ -139,7 +139,7 @@ class History(Observer):
         self._pasts: dict[str, Past] = {}
         self.errors: deque[Error] = deque(maxlen=_MOST_ERRORS)
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Steps) -> None:
+    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
         self.past(decoder).add_steps(rows, steps)
 
     def decided(self, decoder: DecoderSetup, stream: Stream, piece: Piece) -> None:

@@ -134,8 +134,8 @@ def _model(decoder: DecoderSetup) -> View:
         "states": model.states,
         "colours": colours(len(model.states)),
         "inputs": [{"name": name, "symbols": symbols} for name, symbols in columns_of(model)],
-        "matrix": model.motion.matrix.tolist() if is_small else None,
-        "rates": model.motion.continuous,
+        "matrix": model.transition_model.matrix.tolist() if is_small else None,
+        "rates": model.transition_model.continuous,
     }
 
 

@@ -165,7 +165,7 @@ def test_agrees_with_hmmlearn_over_many_stretches(states):
 @pytest.mark.parametrize("states", [3, 17])
 def test_expected_transitions_are_the_gradient_of_the_likelihood(states, zeros):
     model, _, evidence = gaussian_case(2, states, 40, zeros)
-    counts = sequence.expectations(sequence.of_evidence(model.dynamics, evidence)).transitions
+    counts = sequence.expectations(sequence.of_evidence(model.expanded, evidence)).transitions
 
     def total(cell, nudge):
         transitions = model.transitions.copy()

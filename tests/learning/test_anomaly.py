@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lfilter
 
 from streamhmm import Decoder, fit
-from streamhmm.model.anomaly import Anomaly
+from streamhmm.model.anomaly import AnomalyAlarm
 from tests.support.families import model_of
 from tests.support.needs import shared
 
@@ -27,7 +27,7 @@ def alarms_of(model, readings):
 def test_the_rule_gives_the_same_all_at_once():
     surprises = np.random.default_rng(0).exponential(1, 5000)
     surprises[[100, 3000]] = 1e9, np.inf
-    rule = Anomaly(threshold=1.5, usual=1.0)
+    rule = AnomalyAlarm(threshold=1.5, usual=1.0)
     assert 0.01 < rule.alarms(surprises).mean() < 0.5
     assert (rule.alarms(surprises) == step_by_step(rule, surprises.tolist())).all()
 

@@ -96,17 +96,17 @@ def test_a_shortest_stay_is_kept_and_the_rest_of_the_stay_is_learned(labelled):
     path, data = true.sample(30_000, 0)
     start = model_of("poisson", {"transitions": [[0.5, 0.5]] * 2, "min_dwell": {"low": 6}})
     found = fit(data, path if labelled else None, start=start).model
-    assert found.motion.min_steps == {0: 6}
+    assert found.transition_model.min_steps == {0: 6}
     assert_allclose(found.transitions, true.transitions, atol=0.015)
 
 
 def test_a_continuous_time_model_learns_from_several_sequences():
-    motion = {"mean_dwell": ["100s", "50s"]}
-    data = model_of("gaussian", motion).at_interval(5).sample(6000, 0).observations
-    start = model_of("gaussian", motion, mean=[1, 2])
+    moves = {"mean_dwell": ["100s", "50s"]}
+    data = model_of("gaussian", moves).at_interval(5).sample(6000, 0).observations
+    start = model_of("gaussian", moves, mean=[1, 2])
     result = fit(data, start=start, times=np.tile(np.arange(3000) * 5, 2), lengths=[3000, 3000])
     assert_allclose(result.model.emissions["x"].mean, [0, 3], atol=0.15)
-    assert_allclose(result.model.motion.matrix, start.motion.matrix, rtol=0.1)
+    assert_allclose(result.model.transition_model.matrix, start.transition_model.matrix, rtol=0.1)
 
 
 def sightings(rates, steps, random):
@@ -131,12 +131,12 @@ def test_rates_are_learned_from_uneven_times_and_zeros_stay(labelled):
     start = timed(0.2 * (rates > 0), {"family": "gaussian", "mean": [1, 3, 7], "std": [2] * 3})
     options = {"pseudo_count": 0, "exact": True, "false_alarm_rate": None, "tolerance": 1e-3}
     model = fit(readings, path if labelled else None, start=start, times=times, **options).model
-    assert_allclose(model.motion.matrix, rates, rtol=0.2, atol=0.002)
-    assert ((model.motion.matrix > 0) == (rates > 0)).all()
+    assert_allclose(model.transition_model.matrix, rates, rtol=0.2, atol=0.002)
+    assert ((model.transition_model.matrix > 0) == (rates > 0)).all()
     if not labelled:  # no rate can be bettered
         emission = model.to_table()["emissions"]["x"]
-        best = timed(model.motion.matrix, emission).log_likelihood(readings, times)
+        best = timed(model.transition_model.matrix, emission).log_likelihood(readings, times)
         for entry, factor in product(np.argwhere(rates), (0.95, 1.05)):
-            moved = model.motion.matrix.copy()
+            moved = model.transition_model.matrix.copy()
             moved[*entry] *= factor
             assert timed(moved, emission).log_likelihood(readings, times) < best

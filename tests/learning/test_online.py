@@ -43,16 +43,16 @@ def test_a_stream_that_fits_gives_a_candidate_that_is_as_good(kind):
 
 
 @pytest.mark.parametrize(
-    "motion",
+    "moves",
     [
         {"mean_dwell": ["100s", "50s"]},
         {"mean_dwell": ["100s", "50s"], "min_dwell": {"low": "20s"}},
         {"transitions": [[0.9, 0.1], [0.1, 0.9]], "min_dwell": {"low": 3}},
     ],
 )
-def test_timed_models_and_shortest_stays_learn_their_emissions(motion):
-    true = model_of("poisson", motion).at_interval(5)
-    learner = OnlineLearner(model_of("poisson", motion, rate=[2, 4]))
+def test_timed_models_and_shortest_stays_learn_their_emissions(moves):
+    true = model_of("poisson", moves).at_interval(5)
+    learner = OnlineLearner(model_of("poisson", moves, rate=[2, 4]))
     *_, last = candidates(learner, true.encode(true.sample(2000, 0).observations), 2)
     assert_allclose(last.model.emissions["x"].rate, [1, 6], atol=0.3)
 

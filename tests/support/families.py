@@ -42,10 +42,10 @@ EMISSIONS = {
 }
 
 
-def model_of(kind, motion=None, **changes):
+def model_of(kind, moves=None, **changes):
     emission = {"family": kind} | EMISSIONS[kind] | changes
-    motion = motion or {"transitions": [[0.95, 0.05], [0.1, 0.9]]}
-    return Model.from_table({"states": ["low", "high"], **motion, "emissions": {"x": emission}})
+    moves = moves or {"transitions": [[0.95, 0.05], [0.1, 0.9]]}
+    return Model.from_table({"states": ["low", "high"], **moves, "emissions": {"x": emission}})
 
 
 def with_gaps(model, steps, seed=0):

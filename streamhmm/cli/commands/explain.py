@@ -46,8 +46,8 @@ def command(model_file: Path, observations: tuple[str, ...], interval: str | Non
             steps.append(_readings(model, text))
     with located(model_file):
         columns = {name: [step.get(name) for step in steps] for name in model.inputs}
-        result = shown(tables(model.sequence(columns, None)), model.dynamics)
-    merged = model.dynamics.shown is not None
+        result = shown(tables(model.sequence(columns, None)), model.expanded)
+    merged = model.expanded.shown is not None
     click.echo("\n".join(worked(result, model.states, observations, merged=merged)))
 
 
@@ -56,7 +56,7 @@ def _readings(model: "Model", text: str) -> dict[str, Any]:
     import re
 
     from streamhmm.formats.documents import parse
-    from streamhmm.model.inputs import MISSING_WORDS
+    from streamhmm.missing import MISSING_WORDS
 
     def value(name: str, text: str) -> Any:
         input = model.inputs[name]

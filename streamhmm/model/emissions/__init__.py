@@ -36,4 +36,4 @@ def read_emission(table: Mapping[str, Any], states: Sequence[str]) -> Emission:
         problem = f"unknown family {quoted(name)}" if name else "is missing"
         raise InputError(f"family: {problem}; {suggestion(name, FAMILIES)}")
     family = FAMILIES[name]
-    return family.from_table(family.Table.model_validate({**table, "family": name}), states)
+    return family.from_table(family.table_type.model_validate({**table, "family": name}), states)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels import tallies
-from streamhmm.kernels.chain import padded
 from streamhmm.kernels.lanes import aligned_zeros
+from streamhmm.kernels.packed import padded
 from streamhmm.model.inputs import Input
 from streamhmm.model.parameters import in_order
 from streamhmm.schema import Section, located
@@ -30,12 +30,12 @@ class Emission(ABC):
     """How each state gives rise to the readings of one or more inputs."""
 
     family: ClassVar[str]
-    Table: ClassVar[type[Section]]  # the keys of its table in a model file
+    table_type: ClassVar[type[Section]]  # the keys of its table in a model file
 
     @classmethod
     @abstractmethod
     def from_table(cls, table: Any, states: Sequence[str]) -> Self:
-        """Check the numbers of a `Table`."""
+        """Check the numbers of a `table_type`."""
 
     @abstractmethod
     def to_table(self, states: Sequence[str]) -> dict[str, Any]:

@@ -14,19 +14,21 @@ from streamhmm.model.parameters import Listed, by_name, numbers, require
 from streamhmm.schema import Section, located
 
 
+class BernoulliTable(Section):
+    family: Literal["bernoulli"]
+    probability: Listed
+
+
 class Bernoulli(Emission):
     family = "bernoulli"
-
-    class Table(Section):
-        family: Literal["bernoulli"]
-        probability: Listed
+    table_type = BernoulliTable
 
     def __init__(self, probability: Floats) -> None:
         self.probability = probability
         self._symbols = Categorical(np.column_stack([1 - probability, probability]))
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: BernoulliTable, states: Sequence[str]) -> Self:
         with located("probability"):
             chance = numbers(table.probability, states)
             require((chance >= 0) & (chance <= 1), chance, states, "a probability, from 0 to 1")

@@ -20,14 +20,16 @@ from streamhmm.schema import Section, located
 _STRAY_SHARE = 0.001
 
 
+class CategoricalTable(Section):
+    family: Literal["categorical"]
+    probabilities: Listed
+    symbols: list[Symbol] | None = None
+    bins: list[FiniteFloat] | None = None
+
+
 class Categorical(Emission):
     family = "categorical"
-
-    class Table(Section):
-        family: Literal["categorical"]
-        probabilities: Listed
-        symbols: list[Symbol] | None = None
-        bins: list[FiniteFloat] | None = None
+    table_type = CategoricalTable
 
     def __init__(
         self,
@@ -41,7 +43,7 @@ class Categorical(Emission):
         self._table = padded_rows(np.vstack([log(probabilities.T), np.zeros(len(probabilities))]))
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: CategoricalTable, states: Sequence[str]) -> Self:
         symbols, bins = table.symbols, None if table.bins is None else np.array(table.bins)
         with located("probabilities"):
             rows = in_order(table.probabilities, states)

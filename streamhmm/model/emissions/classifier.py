@@ -15,15 +15,17 @@ from streamhmm.model.parameters import Listed, by_name, distribution, require
 from streamhmm.schema import Section, located
 
 
+class ClassifierTable(Section):
+    family: Literal["classifier"]
+    priors: Listed = None
+    floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
 class Classifier(Emission):
     """By Bayes' rule, score / prior is the likelihood, but for a factor that all states share."""
 
     family = "classifier"
-
-    class Table(Section):
-        family: Literal["classifier"]
-        priors: Listed = None
-        floor: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    table_type = ClassifierTable
 
     def __init__(self, states: Sequence[str], priors: Floats, floor: float = 0.0) -> None:
         self.states = states
@@ -32,7 +34,7 @@ class Classifier(Emission):
         self._log_priors = np.log(priors)
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: ClassifierTable, states: Sequence[str]) -> Self:
         if table.priors is None:
             return cls(states, np.full(len(states), 1 / len(states)), table.floor)
         with located("priors"):

@@ -14,13 +14,15 @@ from streamhmm.model.parameters import Listed, by_name, numbers, positive
 from streamhmm.schema import Section, located
 
 
+class GaussianTable(Section):
+    family: Literal["gaussian"]
+    mean: Listed
+    std: Listed
+
+
 class Gaussian(Emission):
     family = "gaussian"
-
-    class Table(Section):
-        family: Literal["gaussian"]
-        mean: Listed
-        std: Listed
+    table_type = GaussianTable
 
     def __init__(self, mean: Floats, std: Floats) -> None:
         self.mean = mean
@@ -29,7 +31,7 @@ class Gaussian(Emission):
         self._table = padded_rows(np.array([mean, math.sqrt(0.5) / std, peak]))
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: GaussianTable, states: Sequence[str]) -> Self:
         with located("mean"):
             mean = numbers(table.mean, states)
         with located("std"):

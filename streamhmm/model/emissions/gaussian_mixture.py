@@ -30,16 +30,18 @@ from streamhmm.model.parameters import (
 from streamhmm.schema import Section, located
 
 
+class GaussianMixtureTable(Section):
+    family: Literal["gaussian_mixture"]
+    inputs: InputNames | None = None
+    weights: Listed
+    mean: Listed
+    std: Listed = None
+    covariance: Listed = None
+
+
 class GaussianMixture(Emission):
     family = "gaussian_mixture"
-
-    class Table(Section):
-        family: Literal["gaussian_mixture"]
-        inputs: InputNames | None = None
-        weights: Listed
-        mean: Listed
-        std: Listed = None
-        covariance: Listed = None
+    table_type = GaussianMixtureTable
 
     def __init__(self, weights: Floats, components: Gaussian | MultivariateGaussian) -> None:
         """`components` has a "state" for each entry of `weights`, (states, components)."""
@@ -48,7 +50,7 @@ class GaussianMixture(Emission):
         self._log_weights = np.ascontiguousarray(log(weights))
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: GaussianMixtureTable, states: Sequence[str]) -> Self:
         joint = table.inputs is not None
         if (table.std is None, table.covariance is not None) != (joint, joint):
             raise InputError("needs either std, or inputs and covariance")

@@ -26,14 +26,16 @@ _ASYMMETRY = 1e-6
 _PATTERNS_KEPT = 64
 
 
+class MultivariateGaussianTable(Section):
+    family: Literal["multivariate_gaussian"]
+    inputs: InputNames
+    mean: Listed
+    covariance: Listed
+
+
 class MultivariateGaussian(Emission):
     family = "multivariate_gaussian"
-
-    class Table(Section):
-        family: Literal["multivariate_gaussian"]
-        inputs: InputNames
-        mean: Listed
-        covariance: Listed
+    table_type = MultivariateGaussianTable
 
     def __init__(self, names: Sequence[str], mean: Floats, covariance: Floats) -> None:
         """`covariance` is one matrix for each state, or one that they share and keep sharing."""
@@ -44,7 +46,7 @@ class MultivariateGaussian(Emission):
         self._marginals: dict[bytes, tuple[Floats, Floats]] = {}
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: MultivariateGaussianTable, states: Sequence[str]) -> Self:
         with located("inputs"):
             names = distinct(table.inputs)
         with located("mean"):

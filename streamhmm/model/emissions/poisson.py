@@ -16,19 +16,21 @@ from streamhmm.schema import Section, located
 _LARGEST_COUNT = 1e300  # the log of a larger one's factorial overflows
 
 
+class PoissonTable(Section):
+    family: Literal["poisson"]
+    rate: Listed
+
+
 class Poisson(Emission):
     family = "poisson"
-
-    class Table(Section):
-        family: Literal["poisson"]
-        rate: Listed
+    table_type = PoissonTable
 
     def __init__(self, rate: Floats) -> None:
         self.rate = rate
         self._table = np.array([rate, log(rate)])
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: PoissonTable, states: Sequence[str]) -> Self:
         with located("rate"):
             rate = numbers(table.rate, states)
             require(rate >= 0, rate, states, "0 or more")

@@ -18,14 +18,16 @@ _FITTED_DF = (1.0, 200.0)
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
+class StudentTTable(Section):
+    family: Literal["student_t"]
+    mean: Listed
+    scale: Listed
+    df: Listed
+
+
 class StudentT(Emission):
     family = "student_t"
-
-    class Table(Section):
-        family: Literal["student_t"]
-        mean: Listed
-        scale: Listed
-        df: Listed
+    table_type = StudentTTable
 
     def __init__(self, mean: Floats, scale: Floats, df: Floats) -> None:
         self.mean = mean
@@ -36,7 +38,7 @@ class StudentT(Emission):
         self._table = np.array([mean, width, power, peak])
 
     @classmethod
-    def from_table(cls, table: Table, states: Sequence[str]) -> Self:
+    def from_table(cls, table: StudentTTable, states: Sequence[str]) -> Self:
         with located("mean"):
             mean = numbers(table.mean, states)
         with located("scale"):

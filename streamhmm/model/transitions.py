@@ -8,14 +8,14 @@ import numpy as np
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
-from streamhmm.inference.dynamics import Dynamics, first_helpers
+from streamhmm.inference.expanded import ExpandedTransitions, first_helpers
 from streamhmm.kernels.lanes import MAX_STATES
 
 _STAGES = 32  # a shortest stay in real time is counted off in this many parts
 
 
 @dataclass(frozen=True, eq=False)
-class Motion:
+class Transitions:
     matrix: Floats  # (from, to): probabilities, or rates per second with a zero diagonal
     continuous: bool = False
     # Shortest stays by state. One model uses only one of these.
@@ -27,8 +27,8 @@ class Motion:
         """Whether a step depends on the time since the one before."""
         return self.continuous or bool(self.min_seconds)
 
-    def at_interval(self, seconds: float) -> "Motion":
-        """The same motion, seen every `seconds`."""
+    def at_interval(self, seconds: float) -> "Transitions":
+        """The same transitions, seen every `seconds`."""
         steps = {
             state: math.ceil(stay / seconds - 1e-9) for state, stay in self.min_seconds.items()
         }
@@ -37,15 +37,17 @@ class Motion:
             self, matrix=matrix, continuous=False, min_steps=self.min_steps | steps, min_seconds={}
         )
 
-    def dynamics(self, initial: Floats) -> Dynamics:
+    def expand(self, initial: Floats) -> ExpandedTransitions:
         if len(self._shown) == len(initial):
-            return Dynamics(initial, self._by_time if self.timed else self.matrix)
+            return ExpandedTransitions(initial, self._by_time if self.timed else self.matrix)
         hidden = np.zeros(len(self._shown))
         hidden[self._firsts] = initial
         if self.timed:
-            return Dynamics(hidden, self._by_time, self._shown)
+            return ExpandedTransitions(hidden, self._by_time, self._shown)
         one_step = np.ones((1, len(initial)), np.intp)
-        return Dynamics(hidden, self._with_helpers(self.matrix[None], one_step)[0], self._shown)
+        return ExpandedTransitions(
+            hidden, self._with_helpers(self.matrix[None], one_step)[0], self._shown
+        )
 
     def _by_time(self, previous: Floats, times: Floats) -> tuple[Floats, Indices]:
         gaps, matrix_of = np.unique(np.maximum(times - previous, 0), return_inverse=True)

@@ -14,9 +14,9 @@ from tests.support import oracle
 RATES = np.array([[0, 0.5, 0], [0.01, 0, 2.0], [1e-4, 0, 0]])
 
 
-def model(**motion):
+def model(**moves):
     emission = {"family": "gaussian", "mean": [0, 2, 4], "std": [1, 1, 1]}
-    return Model.from_table({"states": list("abc"), "emissions": {"x": emission}, **motion})
+    return Model.from_table({"states": list("abc"), "emissions": {"x": emission}, **moves})
 
 
 def stays(path):
@@ -53,8 +53,8 @@ def test_times_are_required_and_go_forwards():
 
 def test_mean_dwell_and_next_are_rates():
     given = model(mean_dwell=["90m", "10s", "forever"], next={"a": "b", "b": {"a": 0.2, "c": 0.8}})
-    assert_allclose(given.motion.matrix, [[0, 1 / 5400, 0], [0.02, 0, 0.08], [0, 0, 0]])
-    assert_allclose(model(mean_dwell=["1s"] * 3).motion.matrix, (1 - np.eye(3)) / 2)
+    assert_allclose(given.transition_model.matrix, [[0, 1 / 5400, 0], [0.02, 0, 0.08], [0, 0, 0]])
+    assert_allclose(model(mean_dwell=["1s"] * 3).transition_model.matrix, (1 - np.eye(3)) / 2)
 
 
 def test_the_mean_stay_includes_the_shortest():

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.kernels.chain import Chain, pack, padded
 from streamhmm.kernels.lanes import aligned_zeros
+from streamhmm.kernels.packed import PackedMatrix, pack, padded
 from streamhmm.kernels.streams import BEST
 
 # From each step's previous time and time, to some matrices and the one that each step takes.
@@ -23,16 +23,16 @@ def first_helpers(shown: Indices) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
+class ExpandedTransitions:
     """The recursions run on hidden states. Users see shown states, each one or more hidden ones."""
 
     initial: Floats  # over hidden states
-    transitions: Floats | ByTime
+    matrix: Floats | ByTime
     shown: Indices | None = None  # ascending; None where the two are the same
 
     @cached_property
     def timed(self) -> bool:
-        return callable(self.transitions)
+        return callable(self.matrix)
 
     @cached_property
     def rows_at_once(self) -> int:
@@ -40,24 +40,24 @@ class Dynamics:
         return max(16, _CELLS_AT_ONCE // states ** (2 if self.timed else 1))
 
     @cached_property
-    def chain(self) -> Chain:
+    def packed(self) -> PackedMatrix:
         """For a timed model, a stand-in of the right size."""
-        if callable(self.transitions):
+        if callable(self.matrix):
             return pack(np.eye(len(self.initial))[None], constant=False)
-        return pack(self.transitions[None], constant=True)
+        return pack(self.matrix[None], constant=True)
 
     @cached_property
-    def reverse(self) -> Chain:
-        if callable(self.transitions):
-            return self.chain
-        return pack(self.transitions.T[None], constant=True)
+    def reverse(self) -> PackedMatrix:
+        if callable(self.matrix):
+            return self.packed
+        return pack(self.matrix.T[None], constant=True)
 
     def moves(
         self, previous: Floats, times: Floats, reverse: bool = False
-    ) -> tuple[Chain, Indices]:
-        """The chain for some steps of a timed model, and the matrix that each takes."""
-        assert callable(self.transitions)
-        matrices, matrix_of = self.transitions(previous, times)
+    ) -> tuple[PackedMatrix, Indices]:
+        """The packed matrices for some steps of a timed model, and which each takes."""
+        assert callable(self.matrix)
+        matrices, matrix_of = self.matrix(previous, times)
         return pack(matrices.transpose(0, 2, 1) if reverse else matrices, constant=False), matrix_of
 
     @cached_property
@@ -79,7 +79,7 @@ class Dynamics:
         filter = aligned_zeros(4, padded(states))
         fraction, whole = np.frexp(weights)
         exponent = np.where(weights > 0, whole - 1 + exponents, -np.inf)
-        if self.chain.mixing:
+        if self.packed.mixing:
             filter[0, :states] = 2 * fraction * np.exp2(exponent)
         else:
             filter[0, :states], filter[1, :states], filter[1, states:] = (
@@ -110,9 +110,7 @@ class Dynamics:
     def forecast(self, filtered: Floats, steps: int) -> Floats:
         """Shown probabilities `steps` after hidden ones, for a model that is not timed."""
         if steps not in self._ahead:
-            self._ahead[steps] = self.show(
-                np.linalg.matrix_power(np.asarray(self.transitions), steps)
-            )
+            self._ahead[steps] = self.show(np.linalg.matrix_power(np.asarray(self.matrix), steps))
         # Not BLAS, whose rounding depends on how many rows there are.
         forecast: Floats = np.einsum("...i,ij->...j", filtered, self._ahead[steps])
         return forecast

@@ -9,7 +9,7 @@ from streamhmm.arrays import Floats
 from streamhmm.kernels.compiler import inline
 from streamhmm.kernels.lanes import LANES, Lanes, Scratch, aligned_zeros, load, splat, within_groups
 
-# The planes of `Chain.weights`: each probability in the form that one recursion needs.
+# The planes of `PackedMatrix.weights`: each probability in the form that one recursion needs.
 PLAIN, LOG, MANTISSA, EXPONENT = range(4)
 
 TILE = 4
@@ -18,7 +18,7 @@ _MOST_UNROLLED = 16
 _LEAST_MIXING = 2.0**-200
 
 
-class Chain(NamedTuple):
+class PackedMatrix(NamedTuple):
     """A matrix is cut into tiles of four sources by eight destinations, and empty ones left out.
 
     An edge is one row of a tile: it leads from one state into a block of eight.
@@ -41,7 +41,7 @@ def _tiled(squares: Floats) -> Floats:
     return squares.reshape(len(squares), -1, TILE, squares.shape[2] // LANES, LANES)
 
 
-def pack(matrices: Floats, *, constant: bool) -> Chain:
+def pack(matrices: Floats, *, constant: bool) -> PackedMatrix:
     """Lay out `matrices`, (count, from, to). A `constant` one is all that its streams will meet."""
     count, states, _ = matrices.shape
     unrolled = states <= _MOST_UNROLLED
@@ -60,7 +60,7 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
     weights[:, LOG] = np.log(plain, out=np.full_like(plain, -np.inf), where=plain > 0)
     weights[:, MANTISSA] = 2 * fraction
     weights[:, EXPONENT] = np.where(plain > 0, exponent - 1, -np.inf)
-    return Chain(
+    return PackedMatrix(
         states=states,
         mixing=constant and bool(matrices.min() >= _LEAST_MIXING),
         unrolled=(True,) * (states if unrolled else 0),
@@ -70,53 +70,53 @@ def pack(matrices: Floats, *, constant: bool) -> Chain:
     )
 
 
-def unpack(chain: Chain, by_edge: Floats) -> Floats:
+def unpack(packed: PackedMatrix, by_edge: Floats) -> Floats:
     """Values laid out like one plane of weights, as a (from, to) matrix."""
-    blocks = np.repeat(np.arange(len(chain.starts) - 1), np.diff(chain.starts))
-    square = np.zeros((1, padded(chain.states), padded(chain.states)))
-    _tiled(square)[0, chain.sources // TILE, :, blocks] = by_edge.reshape(-1, TILE, LANES)
-    return square[0, : chain.states, : chain.states]
+    blocks = np.repeat(np.arange(len(packed.starts) - 1), np.diff(packed.starts))
+    square = np.zeros((1, padded(packed.states), padded(packed.states)))
+    _tiled(square)[0, packed.sources // TILE, :, blocks] = by_edge.reshape(-1, TILE, LANES)
+    return square[0, : packed.states, : packed.states]
 
 
 @inline
-def size(chain: Chain) -> int:
-    return len(chain.unrolled) if len(chain.unrolled) else chain.states
+def size(packed: PackedMatrix) -> int:
+    return len(packed.unrolled) if len(packed.unrolled) else packed.states
 
 
 @inline
-def to_and_fro(chain: Chain, lane: int, step: int) -> int:
+def to_and_fro(packed: PackedMatrix, lane: int, step: int) -> int:
     """Odd steps take the blocks last to first, and so begin with what is still in the cache."""
-    if len(chain.unrolled) or step % 2 == 0:
+    if len(packed.unrolled) or step % 2 == 0:
         return lane
-    return (chain.states - 1) // LANES * LANES - lane
+    return (packed.states - 1) // LANES * LANES - lane
 
 
 @inline
-def tiles_into(chain: Chain, lane: int) -> tuple[int, int]:
+def tiles_into(packed: PackedMatrix, lane: int) -> tuple[int, int]:
     """The range of tiles, never empty, that lead into the block that starts at `lane`."""
-    block, full = lane // LANES, -(-len(chain.unrolled) // TILE)
+    block, full = lane // LANES, -(-len(packed.unrolled) // TILE)
     if full:
         return block * full, (block + 1) * full
-    return int(chain.starts[np.uintp(block)]), int(chain.starts[np.uintp(block + 1)])
+    return int(packed.starts[np.uintp(block)]), int(packed.starts[np.uintp(block + 1)])
 
 
 @inline
-def sources_of(chain: Chain, first: int, tile: int) -> tuple[int, int]:
+def sources_of(packed: PackedMatrix, first: int, tile: int) -> tuple[int, int]:
     """The first source of a tile, and how many to take. `first` is its block's first tile."""
-    if len(chain.unrolled):
+    if len(packed.unrolled):
         source = (tile - first) * TILE
-        return source, min(TILE, len(chain.unrolled) - source)
-    return int(chain.sources[np.uintp(tile)]), TILE
+        return source, min(TILE, len(packed.unrolled) - source)
+    return int(packed.sources[np.uintp(tile)]), TILE
 
 
 @inline
-def spread(chain: Chain, row: Scratch, state: int) -> Lanes:
+def spread(packed: PackedMatrix, row: Scratch, state: int) -> Lanes:
     """row[state] in every lane that holds a state. A short shuffle is twice as quick as a long."""
-    if 0 < len(chain.unrolled) <= 4:
-        return within_groups(load(row, 0), state, 2 if len(chain.unrolled) <= 2 else 4)
+    if 0 < len(packed.unrolled) <= 4:
+        return within_groups(load(row, 0), state, 2 if len(packed.unrolled) <= 2 else 4)
     return splat(row[state])
 
 
 @inline
-def weight(chain: Chain, matrix: int, plane: int, edge: int) -> Lanes:
-    return load(chain.weights, (matrix * 4 + plane) * chain.weights.shape[2] + edge * LANES)
+def weight(packed: PackedMatrix, matrix: int, plane: int, edge: int) -> Lanes:
+    return load(packed.weights, (matrix * 4 + plane) * packed.weights.shape[2] + edge * LANES)
