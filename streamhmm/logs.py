@@ -8,7 +8,7 @@ from typing import TextIO, cast
 import structlog
 from structlog.typing import Processor
 
-from streamhmm.engine.outlet import Observer
+from streamhmm.outputs.results import Observer
 from streamhmm.protocol.results import Error
 
 

@@ -7,7 +7,7 @@ from itertools import count
 
 from streamhmm.cluster import subjects
 from streamhmm.config.service import Config
-from streamhmm.config.setup import DecoderSetup, Setup
+from streamhmm.config.setup import Setup
 from streamhmm.errors import InputError, quoted
 from streamhmm.protocol.filters import overlap
 from streamhmm.protocol.topics import Pattern
@@ -23,11 +23,11 @@ class Layout:
             raise InputError("broker.embedded: a cluster's broker is NATS; give its MQTT url")
         self.partitions = config.cluster.partitions
         self.decoders = list(setup.decoders)
-        patterns = {name: _patterns(setup, decoder) for name, decoder in setup.decoders.items()}
+        patterns = {name: setup.routes.patterns(name) for name in setup.decoders}
 
         # The server picks any one of the mappings that match, so no two may overlap.
         users: dict[str, list[tuple[str, Pattern]]] = {}
-        for wide in setup.input_filters():
+        for wide in setup.routes.input_filters():
             _check_mappable(wide, setup)
             users[wide] = [
                 (name, pattern)
@@ -69,12 +69,6 @@ class Layout:
 
 def _string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def _patterns(setup: Setup, decoder: DecoderSetup) -> list[Pattern]:
-    command = setup.topics.of(decoder.name, "{stream}", "command")
-    others = map(Pattern, [*decoder.availability, command])
-    return [*(source.pattern for source in decoder.sources), *others]
 
 
 def _kept_whole(setup: Setup, users: dict[str, list[tuple[str, Pattern]]]) -> dict[str, str]:

@@ -5,19 +5,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import msgspec
 import structlog
 
 from streamhmm.cluster import subjects
 from streamhmm.cluster.client import FAILURES, Client
-from streamhmm.cluster.intake import Arrivals, Intake
-from streamhmm.cluster.journal import Journal
-from streamhmm.cluster.ledger import Call, Ledger
+from streamhmm.cluster.intake import Arrivals, Intake, Position
+from streamhmm.cluster.journal import PartitionJournal
 from streamhmm.cluster.servers import listener, provide_partition
 from streamhmm.engine.engine import Engine
 from streamhmm.errors import InputError
+from streamhmm.ingest.dispatcher import CLOCK_WAS_SET_BACK, Turn
 from streamhmm.mqtt import Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
-from streamhmm.runner.backlog import Backlog
+from streamhmm.runner.journal import Entry
+from streamhmm.runner.runner import Runner, Transport
 from streamhmm.runner.vitals import Vitals
 
 log = structlog.get_logger()
@@ -25,7 +27,7 @@ log = structlog.get_logger()
 _RETRY_SECONDS = 0.5
 _CONNECT_SECONDS = 5.0
 _GOODBYE_SECONDS = 3.0
-_CLOCK_WAS_SET_BACK = 60.0
+_SETTLING_SECONDS = 1.0
 
 # A turn costs as much as some fifty messages, so a busy partition lets them gather: for so many
 # seconds after a batch of at least this size. Each divides the longest, so partitions wake together
@@ -38,6 +40,31 @@ async def _gather(batch: int) -> None:
         await asyncio.sleep(-time.monotonic() % seconds)
 
 
+class LogTransport(Transport):
+    """The intake leaves out repeats by itself. An entry's note is how far it had read."""
+
+    def __init__(self, partition: int) -> None:
+        self._partition, self.position = partition, Position()
+        self.intake: Intake
+
+    def sift(self, entry: Entry) -> list[Turn]:
+        self.position = Position(*entry.note)
+        return entry.turns
+
+    async def acknowledge(self, link: Link, entry: Entry) -> None:
+        await self.intake.acknowledge()
+
+    def dump(self) -> bytes:
+        return msgspec.msgpack.encode(self.position)
+
+    def load(self, dumped: bytes) -> None:
+        self.position = msgspec.msgpack.decode(dumped, type=Position)
+
+    def outgoing(self, results: list[Outgoing]) -> list[Outgoing]:
+        # Only partition 0 has streams that payloads name.
+        return results if self._partition else list(map(subjects.escaped, results))
+
+
 class Partition:
     def __init__(
         self, number: int, client: Client, vitals: Vitals, is_leased: Callable[[], bool]
@@ -47,8 +74,7 @@ class Partition:
         self._log = log.bind(partition=number)
         self._intake: Intake | None = None
         self._broadcasts: list[Incoming] = []
-        self._confirmed = self._replaced = self._rejected = 0
-        self._backlog, self._usual_batch = Backlog(), 0
+        self._began, self._usual_batch = 0.0, 0
         self.is_stopping = self.is_serving = False
         self.problem: str | None = None
 
@@ -89,92 +115,63 @@ class Partition:
         own = listener(broker, f"-{self._number}")
         async with connect(own, persistent=True, timeout=_CONNECT_SECONDS) as link:
             await provide_partition(self._client, self._number)
-            ledger = Ledger(Journal(self._client, self._number), vitals.setup)
-            await ledger.recover()
-            await ledger.reconfigure(vitals.setup, vitals.config.service.idle_after)
-            self._confirmed = self._replaced = self._rejected = 0
-            self._saved_at = time.monotonic()
-            self._backlog.expect()  # of devices that could not reach the servers either
-            self._publish(link, list(ledger.unconfirmed))
+            transport = LogTransport(self._number)
+            runner = Runner(transport, PartitionJournal(self._client, self._number), vitals)
+            await runner.recover()
+            await runner.checkpoint(time.time() - vitals.config.service.idle_after)
+            runner.attach(link)
 
-            intake = self._intake = Intake(self._client, self._number, ledger.position)
-            ledger.engine.outlet.observers = vitals.observers
-            vitals.engines = [*vitals.engines, ledger.engine]
-            self.is_serving, self.problem = True, None
+            intake = self._intake = transport.intake = Intake(
+                self._client, self._number, transport.position
+            )
+            vitals.engines = [*vitals.engines, runner.engine]
+            self.is_serving, self.problem, self._began = True, None, time.monotonic()
             self._log.info("serving a partition")
             try:
                 async with intake.opened():
                     while not self.is_stopping and broker == vitals.config.broker:
-                        await self._turn(link, ledger, intake)
+                        await self._turn(link, runner, intake)
             finally:
                 self.is_serving = False
                 self._log.info("left a partition")
-                vitals.engines = [each for each in vitals.engines if each is not ledger.engine]
+                vitals.engines = [each for each in vitals.engines if each is not runner.engine]
             with suppress(TimeoutError):
                 await asyncio.wait_for(link.flush(), _GOODBYE_SECONDS)
-            self._note_answers(link, ledger)
-            await ledger.snapshot(vitals.config.service.idle_after)
+            runner.detach()
+            await runner.checkpoint()
 
-    async def _turn(self, link: Link, ledger: Ledger, intake: Intake) -> None:
-        """The commit order. A crash between any two lines loses nothing and repeats no step."""
-        vitals, started = self._vitals, time.monotonic()
-        engine = ledger.engine
-        arrivals = await intake.receive(
-            max(engine.next_due - time.time(), self._backlog.seconds_left)
-        )
+    async def _turn(self, link: Link, runner: Runner, intake: Intake) -> None:
+        engine = runner.engine
+        arrivals = await intake.receive(engine.next_due - time.time())
         await link.receive(0)  # raises if the connection is lost
-        self._note_answers(link, ledger)
-        idle_after = vitals.config.service.idle_after
-        if engine.setup is not vitals.setup:
-            self._publish(link, await ledger.reconfigure(vitals.setup, idle_after))
-
-        is_backlog = self._backlog.seconds_left > 0
-        if calls := self._calls(arrivals, engine, timers=not is_backlog):
-            self._publish(link, await ledger.commit(calls, intake.position))
+        if engine.setup is not self._vitals.setup:
+            await runner.reconfigure()
+        if turns := self._turns(arrivals, engine):
+            await runner.take(Entry(turns, intake.position))
             await self._client.publish_all(arrivals.echoes)
-            if is_backlog and engine.is_behind:
-                self._backlog.goes_on()
-        await intake.acknowledge()
-        await link.drain()
-        # One call does only a part of what is due.
-        while not (is_backlog or self.is_stopping) and engine.next_due <= engine.outlet.now:
-            self._note_answers(link, ledger)
-            rest = Call(engine.outlet.now, [], timers=True)
-            self._publish(link, await ledger.commit([rest], intake.position))
-            await link.drain()
+        else:
+            await intake.acknowledge()  # repeats
+        # One turn does only a part of what is due.
+        while not self.is_stopping and engine.next_due <= engine.present.now:
+            await runner.take(Entry([Turn(engine.present.now)], intake.position))
+        await runner.tidy()
 
-        cost = ledger.replay_cost
-        if cost.is_high or (cost.size and started > self._saved_at + idle_after):
-            await ledger.snapshot(idle_after)
-            self._saved_at = started
         received = sum([len(messages) for _, messages in arrivals.runs])
-        vitals.received += received
         # One small batch does not end a busy spell: it is often the first of a crowd.
         self._usual_batch = max(received, self._usual_batch // 4)
         if received and arrivals.is_all:
             await _gather(self._usual_batch)
 
-    def _calls(self, arrivals: Arrivals, engine: Engine, timers: bool) -> list[Call]:
+    def _turns(self, arrivals: Arrivals, engine: Engine) -> list[Turn]:
         """Readings are taken at the log's times, so a failover moves none to another tick."""
-        runs, before, calls = arrivals.runs, engine.outlet.now, []
-        if timers and not runs and arrivals.is_all and time.time() >= engine.next_due:
+        runs, before, turns = arrivals.runs, engine.present.now, []
+        if not runs and arrivals.is_all and time.time() >= engine.next_due:
             runs = [(time.time(), [])]
         if self._broadcasts:
-            calls, self._broadcasts = [Call(before, self._broadcasts, timers=False)], []
+            turns, self._broadcasts = [Turn(before, self._broadcasts, timers=False)], []
+        # Devices may not have reached the servers either, and have a backlog of their own.
+        is_new = time.monotonic() < self._began + _SETTLING_SECONDS
         for now, messages in runs:
-            before = now if now < before - _CLOCK_WAS_SET_BACK else max(now, before)
-            calls.append(Call(before, messages, timers))
-        return calls
-
-    def _publish(self, link: Link, results: list[Outgoing]) -> None:
-        if self._number == 0:  # the only one with streams that payloads name
-            results = list(map(subjects.escaped, results))
-        link.publish(results)
-        self._vitals.published += len(results)
-
-    def _note_answers(self, link: Link, ledger: Ledger) -> None:
-        ledger.confirm(link.confirmed - self._confirmed)
-        self._vitals.estimates_replaced += link.replaced - self._replaced
-        self._vitals.refused_by_broker += link.rejected - self._rejected
-        self._confirmed, self._replaced = link.confirmed, link.replaced
-        self._rejected = link.rejected
+            before = now if now < before - CLOCK_WAS_SET_BACK else max(now, before)
+            turns.append(Turn(before, messages, after_absence=is_new))
+        return turns

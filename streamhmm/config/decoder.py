@@ -25,7 +25,6 @@ def _as_list(given: object) -> object:
     return [given] if isinstance(given, str | int) else given
 
 
-Aggregate = Literal["last", "mean", "max", "any", "count"]
 Count = Annotated[int, Field(ge=1, le=1 << 40)]
 _Topic = Annotated[str, AfterValidator(_checked_pattern)]
 _Path = Annotated[str, Field(min_length=1, max_length=256)]
@@ -33,6 +32,7 @@ _Path = Annotated[str, Field(min_length=1, max_length=256)]
 
 class InputConfig(Section):
     topic: _Topic
+    format: Annotated[str, AnyCase] | None = None
     field: _Path | None = None
     time_field: _Path | None = None
     id_field: _Path | None = None
@@ -41,7 +41,7 @@ class InputConfig(Section):
     ] = Field([])
     timezone: Annotated[str, AfterValidator(_checked_zone)] | None = None
     hold: Hold | None = None
-    aggregate: Annotated[Aggregate, AnyCase] | None = None
+    aggregate: Annotated[Literal["last", "mean", "max", "any", "count"], AnyCase] | None = None
     valid_range: tuple[float, float] | None = None
     availability_topic: _Topic | None = None
     exclude: Annotated[

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from streamhmm.config.broker import BrokerConfig
@@ -12,6 +13,7 @@ from streamhmm.config.decoder import Count, DecoderConfig
 from streamhmm.errors import InputError, quoted
 from streamhmm.protocol.topics import check_level
 from streamhmm.schema import AnyCase, Period, Section, fold
+from streamhmm.settings import DecoderSettings, Settings
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -52,6 +54,11 @@ class ServiceConfig(Section):
     discovery_prefix: _Prefix = "homeassistant"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
 
+    def settings(self, decoders: dict[str, DecoderConfig]) -> Settings:
+        plain = msgspec.convert(decoders, dict[str, DecoderSettings], from_attributes=True)
+        discovery = self.discovery_prefix if self.home_assistant else None
+        return Settings(plain, self.topic_prefix, self.max_streams, discovery)
+
 
 class Config(Section):
     broker: BrokerConfig = Field(default_factory=BrokerConfig)
@@ -60,3 +67,7 @@ class Config(Section):
     decoders: Annotated[
         dict[Annotated[str, AfterValidator(check_level)], DecoderConfig], Field(min_length=1)
     ]
+
+    def settings(self, *only: str) -> Settings:
+        """Of these decoders, or else of all."""
+        return self.service.settings({name: self.decoders[name] for name in only or self.decoders})

@@ -14,7 +14,13 @@ from streamhmm.protocol import results
 
 _MESSAGES = {
     message.__name__.lower(): message
-    for message in (results.Estimate, results.State, results.Path, results.Anomaly, results.Error)
+    for message in (
+        results.Estimate,
+        results.State,
+        results.Path,
+        results.Anomaly,
+        results.Error,
+    )
 }
 
 

@@ -1,16 +1,25 @@
 """Live streams of one model: their filters, and their undecided stretches of trellis."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.inference.expanded import ExpandedTransitions
+from streamhmm.inference.saved import Belief, Trellis
 from streamhmm.kernels import streams as layout
 from streamhmm.kernels.compiler import bound
-from streamhmm.kernels.forward import IMPOSSIBLE, LEVEL, LOG_LIKELIHOOD, OFFSET, STEP, SURPRISE
+from streamhmm.kernels.forward import (
+    IMPOSSIBLE,
+    LEVEL,
+    LOG_LIKELIHOOD,
+    OFFSET,
+    STEP,
+    STRIKES,
+    SURPRISE,
+)
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.packed import PackedMatrix, pack, padded
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
@@ -58,16 +67,6 @@ class Filtered(NamedTuple):
     settled: list[Settled]
 
 
-class Trellis(msgspec.Struct, array_like=True, gc=False):
-    """One stream, to be stored. Arrays are little-endian."""
-
-    next_step: int
-    time: float
-    filter: bytes  # float64 (4, padded states)
-    pointers: bytes  # uint16 (undecided steps, states)
-    times: bytes  # float64 (undecided steps,)
-
-
 def _no_streams(states: int) -> Streams:
     return Streams(
         filters=aligned_zeros(0, 4, padded(states)),
@@ -95,8 +94,12 @@ def _kernels(unrolled: tuple[bool, ...]) -> tuple[Any, Any, Any]:
 class Bank:
     """Each stream has a slot. However steps are split into batches, they get the same values."""
 
-    def __init__(self, expanded: ExpandedTransitions, max_window: int) -> None:
+    def __init__(
+        self, expanded: ExpandedTransitions, max_window: int, names: Sequence[str] = ()
+    ) -> None:
         self.expanded = expanded
+        sizes = np.bincount(expanded.show_path(np.arange(len(expanded.initial)))).tolist()
+        self.states = dict(zip(names, sizes, strict=False))  # how many hidden states each has
         self._max_window = min(max_window, 1 << 60)
         self._states = len(expanded.initial)
         self._streams = _no_streams(self._states)
@@ -115,6 +118,12 @@ class Bank:
             slot, self.expanded.opening if initial is None else self.expanded.filter_from(initial)
         )
         return slot
+
+    def believe(self, slot: int, probabilities: Mapping[str, float]) -> None:
+        """Start an episode from these, each on the hidden state that may be left at once."""
+        belief = np.zeros(self._states)
+        belief[np.cumsum([*self.states.values()]) - 1] = [probabilities[s] for s in self.states]
+        self._reset(slot, self.expanded.filter_from(belief))
 
     def close(self, slot: int) -> None:
         self._streams.windows[slot] = 0
@@ -282,40 +291,34 @@ class Bank:
         layout.repack(old, new, bases)
         new.windows[:, BASE], new.windows[:, CAPACITY], new.used[0] = bases, capacities, used
 
-    def snapshot(self, slot: int) -> Trellis:
+    def save(self, slot: int) -> Trellis:
         base, _, length, _, next_step = self._streams.windows[slot].tolist()
+        filter = self._streams.filters[slot]
         return Trellis(
+            self.states,
             next_step,
-            float(self._latest[slot]),
-            self._streams.filters[slot].tobytes(),
+            self._latest.item(slot),
+            Belief.of(filter, self._states),
+            filter[BEST, : self._states].tolist(),
             self._streams.pointers[base : base + length].tobytes(),
             self._streams.times[base : base + length].tobytes(),
+            int(filter.item(2, STRIKES)),
         )
 
     def restore(self, trellis: Trellis, keep_times: bool = True) -> int:
-        """The slot of a stream that goes on from a snapshot under the same transitions."""
+        """The slot of a stream that goes on, under any transitions between the same states."""
+        trellis.check(self.states)
+        trellis = trellis.in_order_of(self.states)
         slot, length = self.open(), len(trellis.times) // 8
         if self._streams.used[0] + length > len(self._streams.times):
             self.compact(spare=length)
         streams, base = self._streams, int(self._streams.used[0])
         streams.used[0] += length
         streams.windows[slot] = base, length, length, 0, trellis.next_step
-        streams.filters[slot].flat[:] = np.frombuffer(trellis.filter, "<f8")
+        filter = trellis.belief.filter(self.expanded)
+        filter[2, STRIKES], filter[BEST, : self._states] = trellis.strikes, trellis.scores
+        streams.filters[slot] = filter
         streams.pointers[base : base + length].flat[:] = np.frombuffer(trellis.pointers, "<u2")
         streams.times[base : base + length] = np.frombuffer(trellis.times, "<f8")
         self._latest[slot], self._keeps_times = trellis.time, keep_times
-        return slot
-
-    def adopt(self, trellis: Trellis, order: Indices) -> int:
-        """The same under other transitions, where our hidden state i was state `order[i]`."""
-        slot = self.restore(trellis)
-        old = self._streams.filters[slot].copy()
-        mantissas, exponents = old[0, order], old[1, order] - old[1, order].max()
-        filter = self.expanded.filter_from(mantissas / (mantissas @ np.exp2(exponents)), exponents)
-        filter[2, OFFSET] = old[2, OFFSET] + old[2, LEVEL]
-        filter[BEST, : self._states] = old[BEST, order]
-        self._streams.filters[slot] = filter
-        base = self._streams.windows[slot, BASE]
-        pointers = self._streams.pointers[base : base + self.undecided(slot)]
-        pointers[:] = np.argsort(order)[pointers[:, order]]
         return slot

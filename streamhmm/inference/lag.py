@@ -8,14 +8,15 @@ import numpy as np
 from streamhmm.arrays import Floats
 from streamhmm.inference.bank import NO_TABLE
 from streamhmm.inference.expanded import ExpandedTransitions
+from streamhmm.inference.saved import Belief
 from streamhmm.inference.sequence import expectations, of_evidence
 from streamhmm.kernels.forward import forward
 
 
-class Lagged(msgspec.Struct, array_like=True, gc=False):
+class Lagged(msgspec.Struct, gc=False):
     """A stream's last few steps, oldest first. Arrays are little-endian float64."""
 
-    filter: bytes = b""  # at the oldest step, before what `evidence` still holds for it
+    belief: Belief | None = None  # at the oldest step, before what `evidence` still holds for it
     evidence: bytes = b""
     times: bytes = b""
 
@@ -41,13 +42,22 @@ class Lagged(msgspec.Struct, array_like=True, gc=False):
             self.times += np.float64(time).tobytes()
         return self._smooth_oldest(expanded) if len(self.times) > 8 * lag else None
 
+    def fits(self, expanded: ExpandedTransitions, lag: int) -> bool:
+        """Whether a stored one can go on. Raises if its beliefs are damaged."""
+        states = len(expanded.initial)
+        if self.belief is None or len(self.evidence) != states * len(self.times):
+            return False
+        self.belief.check(states)
+        return len(self.times) <= 8 * lag
+
     def _begin(self, filter: Floats, row: Floats, time: float) -> None:
-        self.filter, self.evidence = filter.tobytes(), row.tobytes()
+        self.belief, self.evidence = Belief.of(filter, len(row)), row.tobytes()
         self.times = np.float64(time).tobytes()
 
     def _smooth_oldest(self, expanded: ExpandedTransitions) -> Floats | None:
         times = np.frombuffer(self.times, "<f8")
-        filter = np.frombuffer(self.filter, "<f8").reshape(4, -1).copy()
+        assert self.belief is not None
+        filter = self.belief.filter(expanded)
         evidence = np.frombuffer(self.evidence, "<f8").reshape(len(times), -1).copy()
         window = replace(of_evidence(expanded, evidence, times), opening=filter)
         expected = expectations(window, count=False)
@@ -58,6 +68,6 @@ class Lagged(msgspec.Struct, array_like=True, gc=False):
         packed, stretch = window.stretch(0, 2)
         forward(packed, filter, stretch, 0, 2, 0, 1, NO_TABLE, NO_TABLE, NO_TABLE)
         evidence[1] = 0
-        self.filter, self.evidence = filter.tobytes(), evidence[1:].tobytes()
+        self.belief, self.evidence = Belief.of(filter, evidence.shape[1]), evidence[1:].tobytes()
         self.times = self.times[8:]
         return expanded.show(expected.smoothed[0])

@@ -19,20 +19,20 @@ from streamhmm.model.observations import SCALARS, readings_of
 from streamhmm.model.parameters import whole_number
 
 
-class Smoothed(NamedTuple):
+class SmoothedStep(NamedTuple):
     step: int
     state: str
     probabilities: Floats
 
 
-class Estimate(msgspec.Struct, eq=False, gc=False):
+class StepEstimate(msgspec.Struct, eq=False, gc=False):
     step: int
     probabilities: Floats
     log_likelihood: float  # of the episode so far
     surprise: float  # minus this step's share of it
     impossible: bool
     states: tuple[str, ...]
-    smoothed: Smoothed | None = None
+    smoothed: SmoothedStep | None = None
 
     @property
     def state(self) -> str:
@@ -63,7 +63,7 @@ class Decoder:
         self._lag = smoothing_lag
         self._lagged = Lagged()
         self._latest = -np.inf
-        self.smoothed: Smoothed | None = None
+        self.smoothed: SmoothedStep | None = None
 
         # `update` reuses these, and skips the general route where one number is all there is.
         self._values, self._scores = np.empty((1, model.width)), np.empty((1, 4))
@@ -77,7 +77,7 @@ class Decoder:
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
             held = self._waiting.copy(), copy(self._lagged), self._latest, self.smoothed
-            state = self._bank.snapshot(0), *held
+            state = self._bank.save(0), *held
         return type(self), (self.model, self._max_window, self._lag), state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -85,7 +85,7 @@ class Decoder:
         self._bank.close(0)
         self._bank.restore(trellis, keep_times=self.model.continuous)
 
-    def update(self, observation: object, time: float | None = None) -> Estimate:
+    def update(self, observation: object, time: float | None = None) -> StepEstimate:
         """Take one step. For several inputs give a mapping, in which one left out is missing."""
         with self._lock:
             if self._is_plain and isinstance(observation, SCALARS):
@@ -101,7 +101,7 @@ class Decoder:
                 columns = {n: [r] for n, r in zip(self.model.inputs, readings, strict=True)}
                 filtered = self._take(columns, None if time is None else [time], self._scores)
             log_likelihood, surprise, impossible, step = self._scores.tolist()[0]
-            return Estimate(
+            return StepEstimate(
                 int(step),
                 filtered[0],
                 log_likelihood,
@@ -177,7 +177,7 @@ class Decoder:
             self.smoothed = (
                 None
                 if past is None
-                else Smoothed(step - back, self.model.states[past.argmax()], past)
+                else SmoothedStep(step - back, self.model.states[past.argmax()], past)
             )
 
     def _keep(self, settled: list[Settled]) -> None:

@@ -60,6 +60,10 @@ class Input:
             raise InputError(f"{quoted(reading)} is not finite")
         return number
 
+    def decode(self, cells: Sequence[float]) -> Any:
+        """A reading that `encode` turns into these `width` numbers. None is missing."""
+        return cells[0] if cells[0] == cells[0] else None
+
     def observe(self, observation: object) -> Any:
         """One observation from a program. Only symbols tell the two apart."""
         return self.encode(observation)
@@ -166,6 +170,9 @@ class SymbolInput(Input):
         hint = suggestion(str(reading)[:100], self.symbols)
         raise InputError(f"unknown symbol {quoted(reading)}; {hint}")
 
+    def decode(self, cells: Sequence[float]) -> Any:
+        return self.symbols[int(cells[0])] if 0 <= cells[0] < len(self.symbols) else None
+
     def observe(self, observation: object) -> Any:
         if type(observation) is str:
             return (
@@ -224,6 +231,9 @@ class ScoresInput(Input):
         if not scores.any():
             raise InputError("every state has probability 0")
         return scores.tolist()
+
+    def decode(self, cells: Sequence[float]) -> Any:
+        return dict(zip(self.names, cells, strict=True)) if cells[0] == cells[0] else None
 
     def _all_as_given(self, array: NDArray[Any]) -> bool:
         return False

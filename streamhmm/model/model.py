@@ -209,7 +209,7 @@ class Model:
         )
 
     def bank(self, max_window: int) -> Bank:
-        return Bank(self.expanded, max_window)
+        return Bank(self.expanded, max_window, self.states)
 
     def encode(self, observations: Observations) -> Floats:
         """(steps, width) numbers that stand for the observations, with NaN for missing."""

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from streamhmm.config.setup import DecoderSetup, Source
+from streamhmm.config.setup import DecoderSetup
 from streamhmm.errors import InputError, quoted
-from streamhmm.formats.documents import ABSENT
+from streamhmm.formats import ABSENT
+from streamhmm.ingest.routes import Source
 from streamhmm.model.inputs import Input
 from streamhmm.protocol.messages import Incoming
 from streamhmm.protocol.topics import DEFAULT_STREAM, as_level
@@ -27,7 +28,7 @@ _encode = msgspec.json.Encoder().encode
 
 def aliases(decoder: DecoderSetup) -> Aliases:
     """A column may be named after an input's field, or after its last key."""
-    fields = {name: i.field for name, i in decoder.config.inputs.items() if i.field}
+    fields = {name: i.field for name, i in decoder.settings.inputs.items() if i.field}
     return {name: [path, path.rpartition(".")[2]] for name, path in fields.items()}
 
 
@@ -82,8 +83,8 @@ def table_messages(
     wants_times = paced or any(source.time_field for source in decoder.sources)
     has_times = wants_times and bool(table.time_columns)
     # Where a row is a step, an empty cell is a missing reading. Elsewhere it is no news.
-    empty = None if len(forms) == 1 and decoder.config.tick is None else ABSENT
-    counted, inputs = count(0.0, decoder.config.tick or 1.0), decoder.model.inputs
+    empty = None if len(forms) == 1 and decoder.settings.tick is None else ABSENT
+    counted, inputs = count(0.0, decoder.settings.tick or 1.0), decoder.model.inputs
     stream_columns = _stream_columns(decoder, table, stream_name)
 
     for chunk in table.chunks(_ROWS_AT_ONCE):

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import IO
 
 from streamhmm.config.setup import DecoderSetup, Setup
-from streamhmm.config.traffic import Traffic
-from streamhmm.engine.repeats import Seen, is_old_news
 from streamhmm.errors import InputError
 from streamhmm.files.source import OnProgress
 from streamhmm.ingest.readings import Reading
+from streamhmm.ingest.repeats import Seen, is_repeated_retained
+from streamhmm.ingest.routes import Routes
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.protocol.topics import stream_name
 from streamhmm.recordings.payloads import aliases, table_messages
@@ -35,8 +35,8 @@ class Playlist:
         self.count = 0
         self.are_times_sent = True
 
-    def add_recording(self, path: Path, traffic: Traffic, on_progress: OnProgress) -> None:
-        self._add(_as_live(read_recording(path, on_progress), traffic, self._setup))
+    def add_recording(self, path: Path, routes: Routes, on_progress: OnProgress) -> None:
+        self._add(_as_live(read_recording(path, on_progress), routes))
 
     def add_table(
         self,
@@ -58,7 +58,7 @@ class Playlist:
         """For a replay that is not in real time."""
         for decoder in self.decoders:
             has_field = all(source.time_field for source in decoder.sources)
-            needs_times = decoder.config.tick or decoder.model.continuous
+            needs_times = decoder.settings.tick or decoder.model.continuous
             if needs_times and not (has_field and self.are_times_sent):
                 lack = "the table has no times" if has_field else "an input has no time_field"
                 warnings.warn(
@@ -86,18 +86,18 @@ class Playlist:
             self.count += len(batch)
 
 
-def _as_live(recording: Iterable[Timed], traffic: Traffic, setup: Setup) -> Iterator[Timed]:
+def _as_live(recording: Iterable[Timed], routes: Routes) -> Iterator[Timed]:
     """A replay retains nothing, so it leaves out the retained messages that a daemon would."""
     seen: dict[str, Seen] = {}
     for time, message in recording:
         topic, retained = message.topic, message.retain
         if topic not in seen:
-            if not traffic.takes(topic):
+            if not routes.is_input(topic):
                 continue
             seen[topic] = {}
-        if retained and setup.topics.split(topic):  # a command
+        if retained and routes.topics.split(topic):  # a command
             continue
-        if not is_old_news(seen[topic], topic, message.payload, retained, is_level=False):
+        if not is_repeated_retained(seen[topic], topic, message.payload, retained, is_level=False):
             yield time, message
 
 
@@ -106,6 +106,6 @@ def _streams(decoder: DecoderSetup, message: Incoming) -> Iterator[str]:
         if source.takes(message.topic):
             level = source.pattern.stream_of(message.topic)
             with suppress(InputError):
-                for reading in source.reader.read(message.payload):
+                for reading in decoder.plan.readers[source.topic].read(message.payload):
                     if isinstance(reading, Reading):
                         yield stream_name(level, reading.stream)

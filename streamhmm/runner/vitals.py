@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine
-from streamhmm.engine.outlet import Observer
+from streamhmm.outputs.results import Observer
 
 
 @dataclass(eq=False)

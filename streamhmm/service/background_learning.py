@@ -8,11 +8,11 @@ from pathlib import Path
 import structlog
 
 from streamhmm.config.setup import DecoderSetup
-from streamhmm.engine.batch import Rows
-from streamhmm.engine.outlet import Observer
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import Filtered
+from streamhmm.ingest.steps import Steps
 from streamhmm.learning.online import Candidate, OnlineLearner
+from streamhmm.outputs.results import Observer
 from streamhmm.runner.vitals import Vitals
 from streamhmm.times import format_time
 
@@ -20,57 +20,63 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Study:
+class _Learning:
     setup: DecoderSetup
     learner: OnlineLearner
     since: float
 
 
-class Apprentice(Observer):
+class BackgroundLearner(Observer):
     """It only ever writes the candidate. The running model changes when someone reloads it."""
 
     def __init__(self, vitals: Vitals) -> None:
         self._vitals = vitals
-        self._studies: dict[str, _Study] = {}
+        self._learning: dict[str, _Learning] = {}
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
-        if self._vitals.config.decoders.get(decoder.name, decoder.config).learn is None:
+    def stepped(self, decoder: DecoderSetup, steps: Steps, filtered: Filtered) -> None:
+        if (
+            config := self._vitals.config.decoders.get(decoder.name)
+        ) is None or config.learn is None:
             return
-        study = self._studies.get(decoder.name)
-        if study is None or (study.setup is not decoder and study.setup.table != decoder.table):
-            study = _Study(decoder, OnlineLearner(decoder.model), time.monotonic())
-            self._studies[decoder.name] = study
-        study.setup, stop = decoder, 0
-        for stream, count in zip(rows.streams, rows.counts, strict=True):
+        learning = self._learning.get(decoder.name)
+        if learning is None or (
+            learning.setup is not decoder and not decoder.is_same_as(learning.setup)
+        ):
+            learning = _Learning(decoder, OnlineLearner(decoder.model), time.monotonic())
+            self._learning[decoder.name] = learning
+        learning.setup, stop = decoder, 0
+        for stream, count in zip(steps.streams, steps.counts, strict=True):
             run, stop = slice(stop, stop + count), stop + count
-            study.learner.add(
-                stream.name, rows.values[run], rows.times[run], not steps.step[run.start]
+            learning.learner.add(
+                stream.name, steps.values[run], steps.times[run], not filtered.step[run.start]
             )
 
     async def run(self) -> None:
         self._vitals.observers.append(self)
         while True:
             await asyncio.sleep(1)
-            for name, study in list(self._studies.items()):
+            for name, learning in list(self._learning.items()):
                 decoder = self._vitals.config.decoders.get(name)
                 if decoder is None or decoder.learn is None:
-                    del self._studies[name]
-                elif time.monotonic() - study.since >= decoder.learn.every:
-                    study.since = time.monotonic()
-                    await self._learn(study, decoder.learn.candidate)
+                    del self._learning[name]
+                elif time.monotonic() - learning.since >= decoder.learn.every:
+                    learning.since = time.monotonic()
+                    await self._learn(learning, decoder.learn.candidate)
 
-    async def _learn(self, study: _Study, path: Path) -> None:
+    async def _learn(self, learning: _Learning, path: Path) -> None:
         try:
-            candidate = await asyncio.to_thread(study.learner.learn, study.learner.take())
+            candidate = await asyncio.to_thread(learning.learner.learn, learning.learner.take())
             if candidate is None:
                 return
             await asyncio.to_thread(_write, candidate, path)
         except (InputError, OSError) as error:
-            log.error("no candidate model was written", decoder=study.setup.name, cause=str(error))
+            log.error(
+                "no candidate model was written", decoder=learning.setup.name, cause=str(error)
+            )
             return
         log.info(
             "wrote a candidate model",
-            decoder=study.setup.name,
+            decoder=learning.setup.name,
             path=str(path),
             log_likelihood=candidate.log_likelihood,
             running_log_likelihood=candidate.running_log_likelihood,

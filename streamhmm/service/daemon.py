@@ -4,17 +4,20 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import structlog
 
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
+from streamhmm.ingest.dispatcher import Turn
 from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
-from streamhmm.runner.backlog import Backlog
+from streamhmm.runner.journal import Entry
+from streamhmm.runner.runner import Runner
 from streamhmm.runner.vitals import Vitals
-from streamhmm.service.ledger import Entry, Ledger, Stopped, open_store
+from streamhmm.service.transport import SessionTransport
+from streamhmm.store.journal import Stopped, StoreJournal
 
 log = structlog.get_logger()
 
@@ -28,13 +31,13 @@ _WARNING_SECONDS = 60.0
 class Daemon:
     def __init__(self, vitals: Vitals) -> None:
         self._vitals = vitals
-        self._stopping, self._nudged = asyncio.Event(), asyncio.Event()
+        self._stopping, self._woken = asyncio.Event(), asyncio.Event()
         self._reloaded: Loaded | None = None
         self._link: Link | None = None
         self._connecting: asyncio.Timeout | None = None
-        self._confirmed = self._dropped = 0
-        self._backlog, self._warned_at = Backlog(), -math.inf
-        self._turned_at = math.inf
+        self._transport, self._journal = SessionTransport(), StoreJournal(vitals, self._stopping)
+        self._runner = Runner(self._transport, self._journal, vitals)
+        self._dropped, self._warned_at, self._turned_at = 0, -math.inf, math.inf
 
     def stop(self) -> None:
         self._stopping.set()
@@ -43,27 +46,25 @@ class Daemon:
             self._connecting = None
         if self._link is not None:
             _hang_up_soon(self._link)
-        self._nudge()
+        self._wake()
 
     def reload(self, loaded: Loaded) -> None:
         self._reloaded = loaded
-        self._nudge()
+        self._wake()
 
-    def _nudge(self) -> None:
-        self._nudged.set()
+    def _wake(self) -> None:
+        self._woken.set()
         if self._link is not None:
             self._link.wake()
 
     async def run(self) -> None:
-        vitals = self._vitals
-        with suppress(Stopped), closing(await open_store(vitals, self._stopping)) as store:
-            self._ledger = Ledger(store, vitals.setup, vitals, self._stopping)
-            await self._ledger.reconfigure(vitals.setup)
-            self._ledger.engine.outlet.observers = vitals.observers
-            self._dropped, vitals.redelivered = self._ledger.redeliveries.dropped, 0
-            vitals.engines = [self._ledger.engine]
-            await self._stay_connected()
-            await self._ledger.checkpoint()
+        with suppress(Stopped):
+            async with self._journal:
+                await self._runner.recover()
+                self._dropped, self._transport.redelivered = self._transport.redeliveries.dropped, 0
+                self._vitals.engines = [self._runner.engine]
+                await self._stay_connected()
+                await self._runner.checkpoint()
 
     async def _stay_connected(self) -> None:
         backoff, vitals = Backoff(), self._vitals
@@ -82,8 +83,7 @@ class Daemon:
                 if isinstance(error, AnswerLost):
                     backoff = Backoff()
             finally:
-                if self._link is not None:
-                    self._note_confirmed(self._link)
+                self._runner.detach()
                 self._link = self._connecting = None
 
             if self._stopping.is_set():
@@ -99,8 +99,8 @@ class Daemon:
                 retry_in=f"{delay:.1f}s",
             )
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._nudged.wait(), delay)
-            self._nudged.clear()
+                await asyncio.wait_for(self._woken.wait(), delay)
+            self._woken.clear()
 
     async def _session(self, backoff: Backoff) -> None:
         """One connection, until we stop or a reload changes how to connect."""
@@ -112,95 +112,67 @@ class Daemon:
             connect(broker, will=offline, persistent=True) as link,
         ):
             self._link, self._connecting = link, None
-            self._confirmed = 1  # the first message, "online", is not the ledger's
             backoff.connected()
             await self._greet(link)
 
-            counted = vitals.estimates_replaced, vitals.refused_by_broker
             while not self._stopping.is_set():
                 if self._reloaded is not None:
-                    self._publish(link, await self._take_reload())
+                    await self._take_reload()
                     if (broker, status) != (vitals.config.broker, vitals.setup.topics.status):
                         break
                     await self._subscribe(link)
                 await self._turn(link)
-                vitals.estimates_replaced = counted[0] + link.replaced
-                vitals.refused_by_broker = counted[1] + link.rejected
 
             vitals.broker_problem = "disconnecting"
             _hang_up_soon(link)
             with suppress(LinkError):
                 await link.flush()
-            self._note_confirmed(link)
-            self._link = None  # the confirmation that follows is not the ledger's
+            self._runner.detach()
             link.publish([offline])
             with suppress(LinkError):
                 await link.flush()
 
     async def _greet(self, link: Link) -> None:
-        vitals, ledger = self._vitals, self._ledger
-        greeting = Entry(time.time(), session_present=link.session_present)
-        await ledger.commit(greeting)
-        ledger.apply(greeting)
-        await self._subscribe(link)
-        online = Outgoing(vitals.setup.topics.status, b"online", qos=1, retain=True)
-        link.publish([online, *ledger.unconfirmed])
-        vitals.broker_problem = None
+        vitals, runner, is_back = self._vitals, self._runner, link.session_present
+        turn = Turn(time.time(), timers=False, after_absence=is_back, announce=not is_back)
+        await runner.commit(greeting := Entry([turn], note=is_back))
+        runner.apply(greeting)
+        topics = await self._subscribe(link)
+        runner.attach(link, Outgoing(vitals.setup.topics.status, b"online", qos=1, retain=True))
+        vitals.broker_problem, self._turned_at = None, math.inf
         vitals.connections += 1
-        address = vitals.config.broker.address
-        log.info("ready", broker=address, protocol=link.protocol, topics=ledger.subscriptions)
-        if link.session_present:
-            self._backlog.expect()
+        log.info(
+            "ready", broker=vitals.config.broker.address, protocol=link.protocol, topics=topics
+        )
 
-    async def _subscribe(self, link: Link) -> None:
+    async def _subscribe(self, link: Link) -> list[str]:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
-        wanted, previous = self._vitals.setup.subscriptions(), self._ledger.subscriptions
-        await self._ledger.remember_subscriptions(sorted({*previous, *wanted}))
+        wanted = self._vitals.setup.routes.subscriptions()
+        previous: list[str] = self._journal.recall("subscriptions", [])
+        await self._journal.remember("subscriptions", sorted({*previous, *wanted}))
         if await link.subscribe(wanted, previous):
-            await self._ledger.remember_subscriptions(wanted)
+            await self._journal.remember("subscriptions", wanted)
+        return wanted
 
     async def _turn(self, link: Link) -> None:
         """Wait for messages or for something to fall due, and deal with them."""
-        engine, now = self._ledger.engine, time.time()
-        due = max(engine.next_due, now + self._backlog.seconds_left)
-        sleep = min(due - now, _LONGEST_SLEEP)
+        runner, due = self._runner, self._runner.engine.next_due
+        sleep = min(max(0.0, due - time.time()), _LONGEST_SLEEP)
         batch = await link.receive(sleep)
         expected, now = self._turned_at + sleep, time.time()
         self._turned_at = now
-        if now - expected > _ABSENCE_SECONDS:  # as after a full disk, or a suspended machine
-            self._backlog.expect()
-        if batch or now >= due or now < engine.outlet.now:
+        is_late = now - expected > _ABSENCE_SECONDS  # as after a full disk, or a suspended machine
+        if batch or is_late or now >= due or now < runner.engine.present.now:
             *earlier, last = _slices(batch)
-            is_backlog = self._backlog.seconds_left > 0
             for messages in earlier:
-                await self._take(link, Entry(now, messages, is_backlog=is_backlog))
-            await self._take(link, Entry(now, last, not is_backlog, is_backlog))
-            if is_backlog and engine.is_behind:
-                self._backlog.goes_on()
-            self._note_dropped(now)
-        self._note_confirmed(link)
-        await self._ledger.tidy(now)
+                await runner.take(Entry([Turn(now, messages, False, is_late)]))
+            await runner.take(Entry([Turn(now, last, True, is_late)]))
+            self._note_losses(now)
+        await runner.tidy()
 
-    async def _take(self, link: Link, entry: Entry) -> None:
-        """The commit order. A crash between any two lines loses nothing and repeats no step."""
-        self._note_confirmed(link)
-        await self._ledger.commit(entry)
-        link.acknowledge(entry.messages)
-        self._publish(link, self._ledger.apply(entry))
-        self._vitals.received += len(entry.messages)
-        await link.drain()
-
-    def _publish(self, link: Link, results: list[Outgoing]) -> None:
-        link.publish(results)
-        self._vitals.published += len(results)
-
-    def _note_confirmed(self, link: Link) -> None:
-        if link.confirmed > self._confirmed:
-            self._ledger.confirm(link.confirmed - self._confirmed)
-            self._confirmed = link.confirmed
-
-    def _note_dropped(self, now: float) -> None:
-        if dropped := self._ledger.redeliveries.dropped - self._dropped:
+    def _note_losses(self, now: float) -> None:
+        self._vitals.redelivered = self._transport.redelivered
+        if dropped := self._transport.redeliveries.dropped - self._dropped:
             self._dropped += dropped
             self._vitals.dropped_by_broker += dropped
             if abs(now - self._warned_at) > _WARNING_SECONDS:
@@ -210,14 +182,12 @@ class Daemon:
                     dropped=self._vitals.dropped_by_broker,
                 )
 
-    async def _take_reload(self) -> list[Outgoing]:
-        if (loaded := self._reloaded) is None:
-            return []
-        self._reloaded = None
-        self._vitals.config, self._vitals.setup = loaded
-        results = await self._ledger.reconfigure(loaded.setup)
-        log.info("reloaded", decoders=list(loaded.setup.decoders))
-        return results
+    async def _take_reload(self) -> None:
+        if (loaded := self._reloaded) is not None:
+            self._reloaded = None
+            self._vitals.config, self._vitals.setup = loaded
+            await self._runner.reconfigure()
+            log.info("reloaded", decoders=list(loaded.setup.decoders))
 
 
 def _hang_up_soon(link: Link) -> None:

@@ -105,7 +105,7 @@ def _in_background(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
 def warm_up(setup: Setup) -> None:
     """Load or compile the kernels now, so that no reading waits for them."""
     for decoder in setup.decoders.values():
-        stream = Decoder(decoder.model, smoothing_lag=decoder.config.smoothing_lag and 1)
+        stream = Decoder(decoder.model, smoothing_lag=decoder.settings.smoothing_lag and 1)
         stream.update_many({name: [None] * 2 for name in decoder.model.inputs}, np.arange(2))
 
 
@@ -116,9 +116,9 @@ def _learns(config: Config) -> bool:
 async def _learn(vitals: Vitals, learning: asyncio.Event) -> None:
     """Nothing is imported or observed until a decoder asks for it."""
     await learning.wait()
-    from streamhmm.service.background_learning import Apprentice
+    from streamhmm.service.background_learning import BackgroundLearner
 
-    await Apprentice(vitals).run()
+    await BackgroundLearner(vitals).run()
 
 
 async def _reload(
@@ -163,5 +163,5 @@ async def _notice_silence(vitals: Vitals) -> None:
     if vitals.is_ready and not vitals.received:
         log.warning(
             "nothing has arrived yet; check the topics, and that the broker's ACL allows them",
-            topics=vitals.setup.subscriptions(),
+            topics=vitals.setup.routes.subscriptions(),
         )

@@ -10,15 +10,16 @@ from zlib import crc32
 
 import structlog
 
-from streamhmm.engine.roster import Record
+from streamhmm.engine.stream_table import Record
 from streamhmm.errors import InputError
-from streamhmm.store.high_water_mark import Witness, read_witness
+from streamhmm.migrations import format_1
+from streamhmm.runner.journal import FORMAT_VERSION
+from streamhmm.store.high_water_mark import HighWaterMark, read_mark
 
 log = structlog.get_logger()
 
-FORMAT_VERSION = 1
 FILE_NAME = "streamhmm.db"
-_WITNESS_NAME = "last-entry"
+_MARK_NAME = "last-entry"
 
 _APPLICATION_ID = int.from_bytes(b"sHMM")
 # SQLite's two magic numbers, and what a power cut leaves of a header that was never synced.
@@ -54,18 +55,20 @@ class Store:
     """A write outside `begin` and `commit` is durable when it returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, self._witness_path = folder / FILE_NAME, folder / _WITNESS_NAME
+        self.path, self._mark_path = folder / FILE_NAME, folder / _MARK_NAME
         with ExitStack() as stack:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 lock = stack.enter_context((folder / "lock").open("ab"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 last_entry = self._inspect() if self.path.exists() else None
-                self._witness = Witness(self._witness_path, last_entry or 0)
-                stack.callback(self._witness.close)
+                self._mark = HighWaterMark(self._mark_path, last_entry or 0)
+                stack.callback(self._mark.close)
                 self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
                 stack.callback(self._db.close)
                 self._db.executescript(_SETTINGS + (_SCHEMA if last_entry is None else ""))
+                if self._db.execute("PRAGMA user_version").fetchone()[0] == 1:
+                    self._upgrade()
             except BlockingIOError:
                 raise InputError(
                     f"state_dir {folder} is in use by another daemon, which holds its lock;"
@@ -97,15 +100,34 @@ class Store:
                     raise
                 raise self.damaged(str(error)) from None
 
-        witness = read_witness(self._witness_path)
-        if (lost := witness.last_entry - (last_entry or 0)) > 0:
-            if not (witness.is_copy and any(log_start) and last_entry is not None):
+        mark = read_mark(self._mark_path)
+        if (lost := mark.last_entry - (last_entry or 0)) > 0:
+            if not (mark.is_copy and any(log_start) and last_entry is not None):
                 raise self.damaged(
                     f"its last {lost} writes are missing; to go on without their readings,"
-                    f" delete {self._witness_path}"
+                    f" delete {self._mark_path}"
                 )
             log.warning("this copy of a store lacks the last writes of its original", writes=lost)
         return last_entry
+
+    def _upgrade(self) -> None:
+        """One transaction, so a kill or a failure leaves format 1 as it was."""
+        self._db.execute("BEGIN")
+        try:
+            if checkpoint := self.note("checkpoint"):
+                upgrade, covered = format_1.Upgrade(checkpoint), self.covered
+                self.set_note("checkpoint", upgrade.checkpoint())
+                for *key, status in self._db.execute(
+                    "SELECT decoder, name, status FROM streams"
+                ).fetchall():
+                    self.put([upgrade.record(Record(key[0], key[1], status, self.load(*key)))])
+                for number, data in list(self.journal()):
+                    self._put_entry(number, format_1.store_entry(data, covered))
+        except format_1.DAMAGE as error:
+            raise self.damaged(str(error)) from None
+        self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.commit()
+        log.info("upgraded the store", path=str(self.path), format=FORMAT_VERSION)
 
     def _beside(self, ending: str) -> Path:
         return self.path.with_name(f"{FILE_NAME}-{ending}")
@@ -137,7 +159,7 @@ class Store:
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format version {version}, from a newer streamhmm."
-                f" This one reads version {FORMAT_VERSION}: upgrade, or use another folder."
+                f" This one reads up to version {FORMAT_VERSION}: upgrade, or use another folder."
             )
         if version < 1:
             raise self.damaged(f"there is no format version {version}")
@@ -174,9 +196,13 @@ class Store:
         return self._db.execute("SELECT number, data FROM journal ORDER BY number")
 
     def append(self, number: int, data: bytes) -> None:
-        row = number, data, crc32(data, number)
-        self._db.execute("REPLACE INTO journal VALUES (?, ?, ?)", row)
-        self._witness.write(number)
+        self._put_entry(number, data)
+        self._mark.write(number)
+
+    def _put_entry(self, number: int, data: bytes) -> None:
+        self._db.execute(
+            "REPLACE INTO journal VALUES (?, ?, ?)", (number, data, crc32(data, number))
+        )
 
     def index(self, decoder: str) -> Iterable[tuple[str, int]]:
         return self._db.execute("SELECT name, status FROM streams WHERE decoder = ?", (decoder,))
@@ -193,7 +219,9 @@ class Store:
 
     def put(self, records: list[Record]) -> None:
         gone = [record[:2] for record in records if record.data is None]
-        kept = [(*each, crc32(each.data, each.status)) for each in records if each.data is not None]
+        kept = [
+            (*each, crc32(each.data, each.activity)) for each in records if each.data is not None
+        ]
         self._db.executemany("DELETE FROM streams WHERE decoder = ? AND name = ?", gone)
         self._db.executemany(
             "INSERT INTO streams VALUES (?, ?, ?, ?, ?) ON CONFLICT (decoder, name)"

@@ -15,26 +15,26 @@ from zlib import crc32
 _FIELDS = struct.Struct(">QQ")  # the last entry's number, and the inode that this file had
 
 
-class Testimony(NamedTuple):
+class Mark(NamedTuple):
     last_entry: int = 0
     is_copy: bool = False
 
 
-def read_witness(path: Path) -> Testimony:
+def read_mark(path: Path) -> Mark:
     """One that is missing, or that a power cut has garbled, knows of no entry."""
     with suppress(FileNotFoundError):
         data = path.read_bytes()
         if data == _sealed(fields := data[: _FIELDS.size]) and len(fields) == _FIELDS.size:
             last_entry, inode = _FIELDS.unpack(fields)
-            return Testimony(last_entry, inode != path.stat().st_ino)
-    return Testimony()
+            return Mark(last_entry, inode != path.stat().st_ino)
+    return Mark()
 
 
-class Witness:
+class HighWaterMark:
     def __init__(self, path: Path, last_entry: int) -> None:
         """Take back what the file says past `last_entry`, as in a copy or beside a new store."""
         # No further than it had come, since a kill can leave a later entry that is not synced.
-        last_entry = min(last_entry, read_witness(path).last_entry)
+        last_entry = min(last_entry, read_mark(path).last_entry)
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
         os.fsync(self._descriptor)
         self._inode = os.fstat(self._descriptor).st_ino

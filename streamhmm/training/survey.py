@@ -11,7 +11,8 @@ import numpy as np
 
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
-from streamhmm.formats.documents import ABSENT, parse
+from streamhmm.formats import ABSENT
+from streamhmm.formats.json import parse
 from streamhmm.protocol.messages import Incoming
 from streamhmm.times import parse_time
 

@@ -14,10 +14,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.config.setup import DecoderSetup
-from streamhmm.engine.batch import Rows
-from streamhmm.engine.outlet import Observer
-from streamhmm.engine.stream import Stream
 from streamhmm.inference.bank import Filtered, Piece
+from streamhmm.ingest.steps import Steps
+from streamhmm.outputs.results import Observer
 from streamhmm.protocol.results import Error
 from streamhmm.runner.vitals import Vitals
 
@@ -85,13 +84,13 @@ class Past:
         final = np.dtype([("step", np.int64), ("state", np.uint16), ("forced", np.bool_)])
         capacity = max(_MOST_WATCHED, size // (step.itemsize + final.itemsize + 16))
         self._steps, self._finals = _Ring(step, capacity), _Ring(final, capacity)
-        self._batches: list[tuple[Rows, Indices, Floats]] = []
+        self._batches: list[tuple[Steps, Indices, Floats]] = []
         self._pieces: list[tuple[str, int, bool, Indices]] = []
         self._waiting = 0
 
-    def add_steps(self, rows: Rows, steps: Filtered) -> None:
-        self._batches.append((rows, steps.step, steps.probabilities))
-        self._waiting += len(steps.step)
+    def add_steps(self, steps: Steps, filtered: Filtered) -> None:
+        self._batches.append((steps, filtered.step, filtered.probabilities))
+        self._waiting += len(filtered.step)
         if self._waiting >= _WAITING_STEPS:
             self._file()
 
@@ -110,7 +109,7 @@ class Past:
     def _file(self) -> None:
         if self._batches:
             rows, steps, probabilities = zip(*self._batches, strict=True)
-            streams, counts, _, times, values = zip(*rows, strict=True)
+            streams, counts, times, values = zip(*rows, strict=True)
             self._steps.add(
                 list(map(_NAME, chain.from_iterable(streams))),
                 list(chain.from_iterable(counts)),
@@ -139,11 +138,11 @@ class History(Observer):
         self._pasts: dict[str, Past] = {}
         self.errors: deque[Error] = deque(maxlen=_MOST_ERRORS)
 
-    def stepped(self, decoder: DecoderSetup, rows: Rows, steps: Filtered) -> None:
-        self.past(decoder).add_steps(rows, steps)
+    def stepped(self, decoder: DecoderSetup, steps: Steps, filtered: Filtered) -> None:
+        self.past(decoder).add_steps(steps, filtered)
 
-    def decided(self, decoder: DecoderSetup, stream: Stream, piece: Piece) -> None:
-        self.past(decoder).add_piece(stream.name, piece)
+    def decided(self, decoder: DecoderSetup, stream: str, piece: Piece) -> None:
+        self.past(decoder).add_piece(stream, piece)
 
     def reported(self, error: Error) -> None:
         self.errors.append(error)

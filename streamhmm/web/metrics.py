@@ -55,18 +55,18 @@ class Metrics(Collector):
         ProcessCollector(namespace="streamhmm", registry=self.registry)
 
     def counts(self) -> Tally:
-        return self._counts.of([engine.outlet.counts for engine in self._vitals.engines])
+        return self._counts.of([engine.results.counts for engine in self._vitals.engines])
 
     def trouble(self) -> Tally:
-        return self._trouble.of([engine.outlet.trouble for engine in self._vitals.engines])
+        return self._trouble.of([engine.results.trouble for engine in self._vitals.engines])
 
     def streams(self) -> Tally:
         """Streams by decoder and by where they are: in `memory`, or idle in the `store`."""
         found = Tally()
         for engine in self._vitals.engines:
-            for name, track in engine.tracks.items():
-                found[name, "memory"] += len(track.roster.live)
-                found[name, "store"] += len(track.roster.archived)
+            for name, runtime in engine.runtimes.items():
+                found[name, "memory"] += len(runtime.streams.live)
+                found[name, "store"] += len(runtime.streams.archived)
         return found
 
     def collect(self) -> Iterator[Metric]:
@@ -82,7 +82,7 @@ class Metrics(Collector):
             ("healthy", "1 while the store can be written.", vitals.is_healthy),
             ("ready", "1 while healthy, connected and subscribed.", vitals.is_ready),
             ("reload_failed", "1 if the last reload was refused.", bool(vitals.reload_problem)),
-            ("max_streams", "The limit on streams.", vitals.setup.max_streams),
+            ("max_streams", "The limit on streams.", vitals.setup.settings.max_streams),
         ):
             yield GaugeMetricFamily(f"streamhmm_{name}", meaning, value)
         for attribute, (name, meaning) in _OF_VITALS.items():

@@ -10,9 +10,10 @@ import numpy as np
 
 from streamhmm.arrays import Indices
 from streamhmm.config.setup import DecoderSetup
-from streamhmm.engine.stream import Stream
-from streamhmm.engine.track import Track
+from streamhmm.engine.runtime import DecoderRuntime
 from streamhmm.inference.bank import Piece
+from streamhmm.outputs.anomaly import AnomalyOutput
+from streamhmm.outputs.state import StateOutput
 from streamhmm.pictures.outline import Axis, colours, columns_of, outline, stays
 from streamhmm.runner.vitals import Vitals
 from streamhmm.web.history import History, Records
@@ -66,42 +67,42 @@ class Views:
             found[:_MOST_LISTED], key=lambda each: _natural(each[0].setup.name, each[1])
         )
         return {
-            "streams": [_summary(track, track.roster.peek(name)) for track, name in listed],
+            "streams": [_summary(runtime, name) for runtime, name in listed],
             "more": len(found) > _MOST_LISTED,
         }
 
-    def _matching(self, search: str) -> Iterator[tuple[Track, str]]:
-        tracks = [track for engine in self._vitals.engines for track in engine.tracks.values()]
-        yield from ((track, search) for track in tracks if search in track.roster)
+    def _matching(self, search: str) -> Iterator[tuple[DecoderRuntime, str]]:
+        runtimes = [
+            runtime for engine in self._vitals.engines for runtime in engine.runtimes.values()
+        ]
+        yield from ((runtime, search) for runtime in runtimes if search in runtime.streams)
         wanted = search.casefold()
-        for track in tracks:
-            takes_all = wanted in track.setup.name.casefold()
-            for name in chain(track.roster.live, track.roster.archived):
+        for runtime in runtimes:
+            takes_all = wanted in runtime.setup.name.casefold()
+            for name in chain(runtime.streams.live, runtime.streams.archived):
                 if (takes_all or wanted in name.casefold()) and name != search:
-                    yield track, name
+                    yield runtime, name
 
     def stream(self, decoder: str, name: str, last: int) -> View | None:
-        tracks = (engine.tracks.get(decoder) for engine in self._vitals.engines)
-        if (track := next((t for t in tracks if t and name in t.roster), None)) is None:
+        runtimes = (engine.runtimes.get(decoder) for engine in self._vitals.engines)
+        if (runtime := next((t for t in runtimes if t and name in t.streams), None)) is None:
             return None
-        stream = track.roster.peek(name)
-        steps, finals = self._history.past(track.setup).of(name)
-        steps, guess = steps[-last:], _provisional(track, stream)
-        return _summary(track, stream) | {
-            "episode": stream.episode,
+        steps, finals = self._history.past(runtime.setup).of(name)
+        steps, guess = steps[-last:], _provisional(runtime, name)
+        return _summary(runtime, name) | {
             "undecided": len(guess.states),
-            "model": _model(track.setup),
-            "chart": _chart(track.setup, steps, _path(steps, finals, guess))
+            "model": _model(runtime.setup),
+            "chart": _chart(runtime.setup, steps, _path(steps, finals, guess))
             if len(steps)
             else None,
         }
 
 
-def _provisional(track: Track, stream: Stream) -> Piece:
-    if stream.trellis is None:
-        return track.bank.provisional(stream.slot)
-    scratch = track.setup.model.bank(track.setup.config.max_window)
-    return scratch.provisional(scratch.restore(stream.trellis))
+def _provisional(runtime: DecoderRuntime, name: str) -> Piece:
+    if stream := runtime.streams.live.get(name):
+        return runtime.bank.provisional(stream.slot)
+    scratch, trellis = runtime.setup.model.bank(1), runtime.streams.peek(name).trellis
+    return scratch.provisional(scratch.restore(trellis) if trellis else scratch.open())
 
 
 def _natural(*names: str) -> list[list[str]]:
@@ -112,18 +113,23 @@ def _natural(*names: str) -> list[list[str]]:
     ]
 
 
-def _summary(track: Track, stream: Stream) -> View:
-    state = stream.state if stream.shown >= 0 else None  # a reload may have taken its name away
+def _summary(runtime: DecoderRuntime, name: str) -> View:
+    stream, states = runtime.streams.peek(name, with_trellis=False), runtime.setup.model.states
+    shown, watched = StateOutput.recall(stream.outputs), AnomalyOutput.recall(stream.outputs)
+    state = shown.published if shown else None
+    if state and state.state not in states:  # a reload has taken its name away
+        state = None
     return {
-        "decoder": track.setup.name,
-        "name": stream.name,
+        "decoder": runtime.setup.name,
+        "name": name,
+        "episode": stream.episode,
         "state": state and state.state,
         "since": state and state.time,
-        "colour": state and colours(stream.shown + 1)[-1],
+        "colour": state and colours(states.index(state.state) + 1)[-1],
         "active": stream.active,
-        "idle": stream.name in track.roster.archived,
+        "idle": name in runtime.streams.archived,
         "ended": stream.ended,
-        "anomalous": stream.anomaly is not None and stream.anomaly.anomalous,
+        "anomalous": watched is not None and watched.is_anomalous,
     }
 
 

@@ -7,9 +7,8 @@ import tomllib
 
 import pytest
 
-from streamhmm.engine import offline
 from streamhmm.engine.engine import Engine
-from streamhmm.engine.outlet import Observer
+from streamhmm.outputs.results import Observer
 from streamhmm.protocol.messages import Incoming
 from tests.support.engines import setup_of
 from tests.support.needs import ROOT
@@ -179,7 +178,7 @@ class Steps(Observer):
     def __init__(self):
         self.by_stream = {}
 
-    def stepped(self, decoder, rows, steps):
+    def stepped(self, decoder, rows, filtered):
         names = [s.name for s, n in zip(rows.streams, rows.counts, strict=True) for _ in range(n)]
         for name, time, values in zip(names, rows.times, rows.values.tolist(), strict=True):
             values = [None if math.isnan(value) else value for value in values]
@@ -194,12 +193,12 @@ def test_recipe(source):
         for name in decoder["inputs"]
     )
     engine, steps = Engine(setup_of(RECIPES[source], model)), Steps()
-    engine.observers.append(steps)
+    engine.results.observers.append(steps)
     messages, expected = CASES[source]
     recording = [
         (TEN + at, Incoming(topic, (p if isinstance(p, str) else json.dumps(p)).encode(), *flags))
         for at, topic, p, *flags in messages
     ]
-    published = [message for batch in offline.run(engine, recording) for message in batch]
+    published = [message for batch in engine.run(recording) for message in batch]
     assert [message.payload for message in published if message.topic.endswith("errors")] == []
     assert steps.by_stream == expected

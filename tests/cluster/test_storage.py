@@ -9,11 +9,16 @@ from nats.js.errors import APIError
 from streamhmm.cluster import servers
 from streamhmm.cluster.client import Client
 from streamhmm.cluster.intake import Intake, Position
-from streamhmm.cluster.journal import Journal
-from streamhmm.cluster.ledger import Call, Ledger
+from streamhmm.cluster.journal import PartitionJournal
+from streamhmm.cluster.partition import LogTransport
 from streamhmm.config.broker import BrokerConfig
+from streamhmm.config.service import Config
 from streamhmm.errors import InputError
+from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
+from streamhmm.runner.journal import Entry
+from streamhmm.runner.runner import Runner
+from streamhmm.runner.vitals import Vitals
 from tests.support.engines import START, config_text, setup_of
 from tests.support.nats import Cluster
 
@@ -58,20 +63,20 @@ async def test_deliveries_that_went_to_another_reader_are_fetched(cluster, clien
 
 
 async def test_a_former_owner_cannot_write(client):
-    former, heir = Journal(client, 0), Journal(client, 0)
-    await former.replace(b"one")
+    former, heir = PartitionJournal(client, 0), PartitionJournal(client, 0)
+    await former.replace(b"one", list)
     await former.append(b"two")
     assert await heir.read() == [b"one", b"two"]
-    await heir.replace(b"three")
-    for write in (former.append, former.replace):
+    await heir.replace(b"three", list)
+    for write in (former.append, lambda data: former.replace(data, list)):
         with pytest.raises(APIError):
             await write(b"stale")
-    assert await Journal(client, 0).read() == [b"three"]
+    assert await PartitionJournal(client, 0).read() == [b"three"]
 
 
 async def test_a_snapshot_that_was_cut_short_leaves_the_one_before(client, monkeypatch):
-    journal, large = Journal(client, 0), random.Random(1).randbytes(3 << 20)
-    await journal.replace(large)
+    journal, large = PartitionJournal(client, 0), random.Random(1).randbytes(3 << 20)
+    await journal.replace(large, list)
     answers = [client.request, client.request]
 
     async def dying(*arguments, **options):
@@ -81,34 +86,43 @@ async def test_a_snapshot_that_was_cut_short_leaves_the_one_before(client, monke
 
     with monkeypatch.context() as patch, pytest.raises(TimeoutError):
         patch.setattr(client, "request", dying)
-        await journal.replace(large[::-1])
+        await journal.replace(large[::-1], list)
     assert await journal.read() == [large]
     await journal.append(b"next")
     assert await journal.read() == [large, b"next"]
 
 
 async def test_a_newer_format_is_refused(client):
-    await client.request("_streamhmm.journal.0", b"\x02\x07new")
+    await client.request("_streamhmm.journal.0", b"\x03\x07new")
     with pytest.raises(InputError, match="newer streamhmm"):
-        await Journal(client, 0).read()
+        await PartitionJournal(client, 0).read()
+
+
+async def recovered(client, setup):
+    transport, vitals = LogTransport(0), Vitals(Config.model_construct(), setup)
+    await (runner := Runner(transport, PartitionJournal(client, 0), vitals)).recover()
+    return runner, transport
+
+
+async def commit(runner, turn, place):
+    await runner.commit(entry := Entry([turn], Position(place)))
+    return runner.apply(entry)
 
 
 async def test_a_successor_has_many_streams_and_sends_what_was_not_confirmed(client):
     setup = setup_of(config_text())
-    ledger = Ledger(Journal(client, 0), setup)
-    await ledger.reconfigure(setup, 600)
-    many = [Incoming(f"s/{number}", b"a") for number in range(10_000)]
-    await ledger.commit([Call(START, many, True)], Position(5))
-    await ledger.snapshot(600)
+    first, _ = await recovered(client, setup)
+    await commit(first, Turn(START, [Incoming(f"s/{n}", b"a") for n in range(10_000)]), 5)
+    await first.checkpoint()
     assert (await client.ask("STREAM.INFO.streamhmm-journal-0"))["state"]["bytes"] > 2 << 20
-    ledger.confirm(9_998)
-    await ledger.commit([Call(START + 1, [Incoming("s/7", b"b")], True)], Position(6))
+    first.confirm(9_998)
+    await commit(first, Turn(START + 1, [Incoming("s/7", b"b")]), 6)
 
-    heir = Ledger(Journal(client, 0), setup)
-    await heir.recover()
-    assert (heir.position.place, len(heir.unconfirmed)) == (6, 3)
-    assert heir.unconfirmed == ledger.unconfirmed
-    ends = [{each.topic: each.payload for each in one.engine.finish()} for one in (heir, ledger)]
+    second, transport = await recovered(client, setup)
+    assert (transport.position.place, len(second.unconfirmed)) == (6, 3)
+    assert second.unconfirmed == first.unconfirmed
+    last = Turn(START + 1, is_last=True)
+    ends = [{m.topic: m.payload for m in one.engine.process(last)} for one in (second, first)]
     assert len(ends[0]) == 10_000 and ends[0] == ends[1]
 
 

@@ -88,7 +88,7 @@ def test_a_retained_change_that_we_missed_is_new():
 )
 def test_ids(ids, steps, gaps):
     rig = Rig(input=COUNTED).send(*({"v": "a", "n": id} for id in ids))
-    assert (len(rig.beliefs()), rig.engine.outlet.counts["d", "gaps"]) == (steps, gaps)
+    assert (len(rig.beliefs()), rig.engine.results.counts["d", "gaps"]) == (steps, gaps)
 
 
 def test_a_redelivery_from_id_zero_is_no_restart():
@@ -104,7 +104,7 @@ def test_an_id_may_belong_to_a_whole_batch():
 def test_idle_streams_leave_memory_and_come_back():
     rig = Rig().send("a").wait(700)
     rig.checkpoint(idle_before=100)
-    assert not rig.engine.tracks["d"].roster.live
+    assert not rig.engine.runtimes["d"].streams.live
     assert rig.send("b", "b").end().beliefs() == ABB
     assert rig.path() == {1: ["s1"] * 3}
 

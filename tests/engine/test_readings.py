@@ -92,7 +92,7 @@ def test_reports_are_rate_limited_but_all_are_counted():
     rig = Rig().send(*["z"] * 1000).send("z", at=5)
     assert len(rig.got("errors")) == 51
     assert rig.got("errors")[-1]["suppressed"] == 950
-    assert rig.engine.outlet.trouble["d", "invalid"] == 1001
+    assert rig.engine.results.trouble["d", "invalid"] == 1001
 
 
 def test_messages_about_something_else_are_ignored():
@@ -256,7 +256,7 @@ def test_no_payload_harms_the_engine(messages, ticks):
     rig = Rig(model=GAUSSIANS, decoder='tick = "10s"' * ticks, input=fields)
     rig.send(*messages).restart().send({"v": 1}, topic="s/2").wait(30).end()
     assert rig.beliefs("2")
-    assert not rig.engine.outlet.trouble["d", "internal"]
+    assert not rig.engine.results.trouble["d", "internal"]
     for message in rig.published:
         assert b"null" not in message.payload or "reason" in strict_json(message.payload)
 

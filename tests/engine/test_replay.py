@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from streamhmm.engine import alarms
+from streamhmm.ingest import timers as timing
 from streamhmm.protocol.messages import Incoming
 from tests.support.engines import GAUSSIANS, START, Rig, config_text
 
@@ -36,7 +36,7 @@ def calls(chance):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_restarts_and_idle_streams_change_no_message(kind, seed, monkeypatch):
-    monkeypatch.setattr(alarms, "_MOST_AT_ONCE", 3)
+    monkeypatch.setattr(timing, "_MOST_AT_ONCE", 3)
     decoder, input = SETTINGS[kind]
     parts = {
         "decoder": f'traceback_every = 4\ntraceback_after = "5s"\n{decoder}',
@@ -79,6 +79,6 @@ def test_nor_do_they_where_two_devices_clocks_jump_about(tick, seed):
             restarted.restart()
         for rig in (steady, restarted):
             rig.send({"v": 4, "t": START + now + leads[topic]}, topic=topic, at=now)
-    assert ("d", "internal") not in steady.engine.outlet.trouble
+    assert ("d", "internal") not in steady.engine.results.trouble
     assert steady.end().got("estimate") == restarted.end().got("estimate")
     assert sum(map(len, steady.path().values())) == len(steady.got("estimate")) > 20

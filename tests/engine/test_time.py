@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from streamhmm.engine.offline import run
 from streamhmm.protocol.messages import Incoming
 from streamhmm.times import parse_time
 from tests.support.engines import GAUSSIANS, START, M, Rig, config_text, payloads
@@ -118,7 +117,7 @@ def test_slightly_late_readings_are_put_in_order_and_later_ones_counted():
     rig = Rig(input=TIMED).send(reading("a", -10), reading("b", 0)).send(reading("b", -5), at=1.5)
     rig.send(reading("a", -3), at=5).wait(10)
     assert (times(rig), rig.beliefs()) == ([-10, -5, 0], beliefs(*"abb"))
-    assert rig.engine.outlet.trouble["d", "late"] == 1
+    assert rig.engine.results.trouble["d", "late"] == 1
 
 
 @pytest.mark.parametrize("ticks", [False, True])
@@ -146,9 +145,9 @@ def test_a_device_whose_clock_is_set_back_is_followed_again():
 def test_queued_readings_land_in_their_own_ticks_after_downtime():
     rig = Rig(decoder=TICK, input=TIMED + 'hold = "15s"').send(reading("a", 0)).wait(15).restart()
     rig.time = 100
-    rig.send(reading("b", 25), reading("a", 61))
-    assert rig.engine.is_behind
-    rig.wait(103)
+    rig.process([], timers=True, after_absence=True)
+    rig.send(reading("b", 25), at=100.9).send(reading("a", 61), at=101.8)
+    rig.wait(105)
     assert times(rig) == list(range(0, 101, 10))
     assert rig.beliefs() == beliefs("a", "a", "null", "b", "b", "null", "null", "a", *["null"] * 3)
 
@@ -181,7 +180,7 @@ def test_an_offline_run_ticks_through_silence_and_ends():
     recording = [
         (START + time, Incoming("s/1", value)) for time, value in [(0, b"a"), (500_000, b"b")]
     ]
-    published = [message for messages in run(rig.engine, recording) for message in messages]
+    published = [message for messages in rig.engine.run(recording) for message in messages]
     assert [e["step"] for e in payloads(published, "estimate")] == list(range(50_001))
     assert payloads(published, "path")[-1]["reason"] == "ended"
 
@@ -193,7 +192,7 @@ def backtest(arrivals, config=None, model=M, **parts):
         (START + time, Incoming(topic, json.dumps(payload).encode()))
         for time, topic, payload in arrivals
     ]
-    rig.published = [message for messages in run(rig.engine, recording) for message in messages]
+    rig.published = [message for messages in rig.engine.run(recording) for message in messages]
     return rig
 
 

@@ -1,6 +1,5 @@
 """What the tools rely on in the engine."""
 
-from streamhmm.engine import offline
 from streamhmm.engine.engine import Engine
 from streamhmm.protocol.messages import Incoming
 from tests.support.engines import GAUSSIANS, START, Rig, config_text, payloads, setup_of
@@ -11,7 +10,7 @@ def test_a_ping_is_answered_and_changes_nothing():
     (pong,) = rig.published
     assert (pong.topic, pong.payload) == ("streamhmm/pong", b'{"token":"7"}')
     assert rig.send(pong.payload, topic=pong.topic).published == [pong]
-    assert len(rig.engine.tracks["d"].roster) == 0
+    assert len(rig.engine.runtimes["d"].streams) == 0
 
 
 def test_a_key_with_a_dot_is_found_beside_its_first_part():
@@ -21,6 +20,6 @@ def test_a_key_with_a_dot_is_found_beside_its_first_part():
 
 def test_messages_that_share_a_time_are_not_all_held_at_once():
     recording = ((START, Incoming("s/1", b"a")) for _ in range(10_000))
-    batches = offline.run(Engine(setup_of(config_text())), recording)
+    batches = Engine(setup_of(config_text())).run(recording)
     sizes = [len(payloads(batch, "estimate")) for batch in batches]
     assert sum(sizes) == 10_000 and max(sizes) < 5000

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from streamhmm.errors import InputError
-from streamhmm.formats.documents import MAX_NESTING, parse
+from streamhmm.formats.json import MAX_NESTING, parse
 
 
 @pytest.mark.parametrize("depth", [MAX_NESTING - 1, MAX_NESTING, MAX_NESTING + 1])

@@ -80,7 +80,7 @@ def test_a_kill_just_after_a_checkpoint(daemon, traffic):
     survives(daemon, traffic, "after Store.commit 4", service=OFTEN, decoder="traceback_every = 1")
 
 
-@pytest.mark.parametrize("point", ["after Engine.reconfigure 2", "after Ledger.reconfigure 2"])
+@pytest.mark.parametrize("point", ["after Engine.reconfigure 2", "after Runner.reconfigure 2"])
 def test_a_kill_during_a_reload(daemon, traffic, point):
     def reload():
         daemon.write(model=MODEL, decoder="traceback_every = 3", topic="+/{stream}")
@@ -93,7 +93,7 @@ def test_a_kill_during_recovery(daemon, traffic):
     daemon.start(doom="before Link.acknowledge 40")
     with traffic.flowing():
         await_death(daemon)
-    daemon.start(wait=False, doom="after Ledger.apply 20")
+    daemon.start(wait=False, doom="after Runner.apply 20")
     await_death(daemon)
     assert not daemon.events("ready")
     daemon.start()

@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 from structlog.testing import capture_logs
 
-from streamhmm.engine.roster import Record, Status
+from streamhmm.engine.stream_table import Activity, Record
 from streamhmm.errors import InputError
 from streamhmm.store.database import FILE_NAME, FORMAT_VERSION, Store
-from streamhmm.store.high_water_mark import Witness
+from streamhmm.store.high_water_mark import HighWaterMark
 from tests.support.brokers import free_port
 from tests.support.forks import Daemon
 
@@ -29,7 +29,7 @@ def killed(tmp_path):
     chance, folder = random.Random(0), tmp_path / "state"
     with closing(Store(folder)) as store:
         store.begin(7)
-        store.put([Record("d", str(n), Status(n % 3), chance.randbytes(200)) for n in range(100)])
+        store.put([Record("d", str(n), Activity(n % 3), chance.randbytes(200)) for n in range(100)])
         store.set_note("checkpoint", chance.randbytes(100))
         store.commit()
     with closing(Store(folder)) as store:
@@ -110,13 +110,13 @@ def test_a_lost_log_is_refused_until_the_loss_is_accepted(killed):
 def test_a_write_torn_by_a_power_cut_is_no_damage(killed):
     folder, (*checkpoint, journal) = killed
     (folder / LOG_NAME).write_bytes((folder / LOG_NAME).read_bytes()[:-100])
-    Witness(folder / "last-entry", journal[-2][0]).close()
+    HighWaterMark(folder / "last-entry", journal[-2][0]).close()
     with closing(Store(folder)) as store:
         assert contents(store) == (*checkpoint, journal[:-1])
 
 
 @pytest.mark.parametrize("left", [b"", bytes(4), bytes(20), b"\xff" * 20, b"another file" * 400])
-def test_a_witness_garbled_by_a_power_cut_is_no_damage(killed, left):
+def test_a_high_water_mark_garbled_by_a_power_cut_is_no_damage(killed, left):
     folder, expected = killed
     (folder / "last-entry").write_bytes(left)
     with closing(Store(folder)) as store:

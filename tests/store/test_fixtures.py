@@ -1,13 +1,12 @@
 """A store written by an earlier release opens whole, and its streams go on."""
 
 import shutil
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from streamhmm.store.database import FILE_NAME, FORMAT_VERSION, Store
-from tests.fixtures.make_store import JOURNALLED, VALUES, end, moment, open_ledger, reading, take
+from streamhmm.store.database import FILE_NAME, FORMAT_VERSION
+from tests.fixtures.make_store import JOURNALLED, VALUES, end, moment, opened, reading, take
 from tests.support.engines import joined_path, payloads
 from tests.support.needs import ROOT
 from tests.support.traffic import TRUTH, offline_path
@@ -16,18 +15,17 @@ from tests.support.traffic import TRUTH, offline_path
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 async def test_it_goes_on_with_the_right_values(tmp_path, version):
     shutil.copy(ROOT / f"tests/fixtures/store-v{version}.db", tmp_path / FILE_NAME)
-    with closing(Store(tmp_path)) as store:
-        ledger, setup = open_ledger(store)
-        sent = ledger.unconfirmed + await ledger.reconfigure(setup)
-        assert "s/+" in ledger.subscriptions
+    async with opened(tmp_path) as (runner, journal):
+        sent, setup = runner.unconfirmed, runner.engine.setup
+        assert "s/+" in journal.recall("subscriptions", [])
         now = moment(JOURNALLED - 1)
         redelivered = [reading(n, packet_id=n + 1, duplicate=True) for n in range(2, JOURNALLED)]
-        assert await take(ledger, now, *redelivered) == []
-        sent += await take(ledger, now, reading(5, "gone"))
+        assert await take(runner, now, *redelivered) == []
+        sent += await take(runner, now, reading(5, "gone"))
         for n in range(JOURNALLED, len(VALUES)):
-            sent += await take(ledger, now := moment(n), reading(n, packet_id=n + 1))
-        sent += await take(ledger, now, *map(end, setup.decoders))
-        assert payloads(await take(ledger, now, reading(3)), "estimate", decoder="counted") == []
+            sent += await take(runner, now := moment(n), reading(n, packet_id=n + 1))
+        sent += await take(runner, now, *map(end, setup.decoders))
+        assert payloads(await take(runner, now, reading(3)), "estimate", decoder="counted") == []
 
     def probabilities(result):
         return list(result["probabilities"].values())

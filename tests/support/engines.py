@@ -3,10 +3,13 @@
 import json
 import tomllib
 
+from msgspec import msgpack
+
 from streamhmm import Model
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
-from streamhmm.engine.engine import Engine
+from streamhmm.engine.engine import Engine, Head
+from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.schema import located
 
@@ -81,7 +84,7 @@ class Shelf:
         self.records = {}
 
     def index(self, decoder):
-        return [(r.name, r.status) for r in self.records.values() if r.decoder == decoder]
+        return [(r.name, r.activity) for r in self.records.values() if r.decoder == decoder]
 
     def load(self, decoder, name):
         return self.records[decoder, name].data
@@ -105,8 +108,8 @@ class Rig:
             self.process([Incoming(topic, data, **flags)])
         return self
 
-    def process(self, messages, timers=False):
-        self.published += self.engine.process(messages, START + self.time, timers)
+    def process(self, messages, timers=False, **events):
+        self.published += self.engine.process(Turn(START + self.time, messages, timers, **events))
 
     def wait(self, until):
         while (due := self.engine.next_due - START) <= until:
@@ -127,7 +130,9 @@ class Rig:
 
     def restart(self):
         self.checkpoint()
-        self.engine = Engine.resume(self.engine.head(), self.shelf)
+        self.engine = Engine.resume(
+            msgpack.decode(msgpack.encode(self.engine.head()), type=Head), self.shelf
+        )
         return self
 
     def reload(self, config=None, model=M, **parts):

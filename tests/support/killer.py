@@ -7,10 +7,10 @@ import signal
 
 from streamhmm.engine.engine import Engine
 from streamhmm.mqtt import Link
-from streamhmm.service.ledger import Ledger
+from streamhmm.runner.runner import Runner
 from streamhmm.store.database import Store
 
-CLASSES = {each.__name__: each for each in (Engine, Ledger, Link, Store)}
+CLASSES = {each.__name__: each for each in (Engine, Runner, Link, Store)}
 
 
 def arm(when, target, nth):

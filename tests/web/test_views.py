@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streamhmm.config.service import Config
+from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.runner.vitals import Vitals
 from streamhmm.web.history import MOST_STEPS, History
@@ -22,7 +23,7 @@ RIGID = M.replace("[[0.9, 0.1], [0.2, 0.8]]", "[[1, 0], [0, 1]]").replace(
 
 def watch(rig, **size):
     vitals = Vitals(Config.model_construct(), rig.engine.setup, [rig.engine])
-    rig.engine.observers.append(history := History(vitals, **size))
+    rig.engine.results.observers.append(history := History(vitals, **size))
     return Views(vitals, history, Metrics(vitals))
 
 
@@ -91,7 +92,7 @@ def test_an_idle_stream_is_shown_without_waking_it_or_changing_any():
     assert listed == [("1", "s1", True), ("2", "s0", False)]
     assert drawn(views) == awake
     assert drawn(views, "2") == [("s0", "provisional")]
-    assert rig.engine.tracks["d"].roster.archived == {"1"}
+    assert rig.engine.runtimes["d"].streams.archived == {"1"}
     assert list(rig.engine.changes()) == before
 
 
@@ -125,7 +126,7 @@ def test_memory_is_bounded_and_a_watched_stream_outlasts_the_crowd():
     crowd = [Incoming(f"s/crowd{n}", str([n] * 50).encode()) for n in range(50)]
     tracemalloc.start()
     for _ in range(40):
-        rig.engine.process(crowd, 0)
+        rig.engine.process(Turn(0, crowd))
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < 600_000  # all 100,000 steps would take over 5 MB

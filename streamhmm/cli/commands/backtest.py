@@ -47,13 +47,13 @@ def command(config: Path, recording: Path) -> None:
 
 
 def _summary(backtest: "Backtest") -> Iterator[str]:
-    outlet = backtest.engine.outlet
-    for name, track in backtest.engine.tracks.items():
-        steps, streams = outlet.counts[name, "steps"], len(track.roster)
+    results = backtest.engine.results
+    for name, runtime in backtest.engine.runtimes.items():
+        steps, streams = results.counts[name, "steps"], len(runtime.streams)
         yield f"  {name}: {counted(steps, 'step')} in {counted(streams, 'stream')}"
-        trouble = {kind: n for (decoder, kind), n in outlet.trouble.items() if decoder == name}
+        trouble = {kind: n for (decoder, kind), n in results.trouble.items() if decoder == name}
         if not steps and not trouble:
-            topics = ", ".join(source.topic for source in track.setup.sources)
+            topics = ", ".join(source.topic for source in runtime.setup.sources)
             yield (
                 f"    Check its fields, and its topics ({topics}): "
                 f"the recording starts with {quoted(backtest.first_topic)}"
@@ -61,7 +61,7 @@ def _summary(backtest: "Backtest") -> Iterator[str]:
         elif steps and (silent := backtest.silent[name]):
             yield f"    no value ever came for {', '.join(silent)}; check the topic and field"
         for kind, words in _NOTEWORTHY.items():
-            if count := outlet.counts[name, kind]:
+            if count := results.counts[name, kind]:
                 yield f"    {words}: {count:,}"
         for kind, count in trouble.items():
             first = backtest.first_errors.get((name, kind))

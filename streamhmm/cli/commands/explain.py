@@ -55,7 +55,7 @@ def _readings(model: "Model", text: str) -> dict[str, Any]:
     """By input. One that is left out is missing."""
     import re
 
-    from streamhmm.formats.documents import parse
+    from streamhmm.formats.json import parse
     from streamhmm.missing import MISSING_WORDS
 
     def value(name: str, text: str) -> Any:

@@ -46,8 +46,9 @@ def command(
 
     from streamhmm import logs
     from streamhmm.config.service import ServiceConfig
-    from streamhmm.config.traffic import Traffic
     from streamhmm.files.config import load_broker, load_config
+    from streamhmm.ingest.routes import Routes
+    from streamhmm.protocol.topics import Pattern
     from streamhmm.schema import located
     from streamhmm.tools.listening import Listener, until_stopped
     from streamhmm.tools.recorder import Recorder, appending
@@ -59,12 +60,15 @@ def command(
     config = load_config(config_file) if config_file else None
     with located("--topic" if topics else config_file):
         service = config.service if config else ServiceConfig()
-        traffic = Traffic.of(config) if config and not topics else Traffic(service, topics)
-    listener = Listener(config.broker if config else load_broker(broker), traffic.filters, say)
+        routes = Routes(service.settings(config.decoders if config and not topics else {}))
+        filters = [Pattern(topic).filter for topic in topics]
+    listener = Listener(
+        config.broker if config else load_broker(broker), routes.input_filters(*filters), say
+    )
 
     logs.configure("warning")
     with nullcontext(sys.stdout.buffer) if str(output) == "-" else appending(output) as target:
-        recorder = Recorder(target, traffic.takes, count)
+        recorder = Recorder(target, lambda topic: routes.is_input(topic, filters), count)
         asyncio.run(until_stopped(listener.run(recorder.take), seconds))
     listener.require_contact()
     say(f"Recorded {counted(recorder.count, 'message')}.")

@@ -42,9 +42,9 @@ def command(
     """
     import asyncio
 
-    from streamhmm.config.traffic import Traffic
     from streamhmm.files.config import load
     from streamhmm.files.source import source_name
+    from streamhmm.ingest.routes import Routes
     from streamhmm.recordings.playlist import Playlist
     from streamhmm.recordings.recording import is_recording
 
@@ -61,8 +61,7 @@ def command(
             if is_recording(file):
                 if stream_name is not None or options != TableOptions():
                     raise InputError(f"{source_name(file)}: is a recording; drop the table options")
-                traffic = Traffic.of(config.model_copy(update={"decoders": chosen}))
-                playlist.add_recording(file, traffic, report)
+                playlist.add_recording(file, Routes(config.settings(*chosen)), report)
             elif any(other.inputs != first.inputs for other in others):
                 raise InputError(f"{config_file}: choose among {', '.join(chosen)} with --decoder")
             else:

@@ -5,12 +5,13 @@ Ticks fall on whole multiples of their length. The tick at T takes readings up t
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
-from streamhmm.config.setup import Column
-from streamhmm.ingest.readings import Values
+from streamhmm.ingest.fields import Field, Values
 
+INSTANT = 1e-5  # seconds: puts a time clearly to one side of a tick
 _SLACK = 1e-6  # seconds, for the rounding of times that are meant to be on a tick
 
 
@@ -18,16 +19,17 @@ def tick_of(time: float, length: float) -> int:
     return math.ceil((time - _SLACK) / length)
 
 
-class Held(msgspec.Struct, array_like=True, gc=False):
-    """One column of one stream."""
+class Held(msgspec.Struct, omit_defaults=True, gc=False):
+    """One column of one stream. Values are encoded in memory, and stored as they are written."""
 
-    value: float = math.nan
+    newest: float = -math.inf  # the time of its newest reading, which may still be waiting
+    value: Any = math.nan
     time: float = -math.inf  # of the reading that is held
     until: float = -math.inf
-    gathered: float = math.nan  # the coming tick's value, if it has had readings
+    gathered: Any = math.nan  # the coming tick's value, if it has had readings
     count: int = 0  # how many
 
-    def take(self, column: Column, time: float, value: float) -> None:
+    def take(self, column: Field, time: float, value: float) -> None:
         is_missing = math.isnan(value)
         if time >= self.time:
             self.time, self.until = time, time + column.hold + _SLACK
@@ -48,14 +50,14 @@ class Held(msgspec.Struct, array_like=True, gc=False):
         elif value == column.on:
             self.gathered = value
 
-    def at_tick(self, time: float) -> float:
+    def at_tick(self, time: float) -> Any:
         if self.count:
             self.count = 0
             return self.gathered
         return self.value if time <= self.until else math.nan
 
 
-def gather(held: Sequence[Held], columns: Sequence[Column], time: float, values: Values) -> None:
+def gather(held: Sequence[Held], columns: Sequence[Field], time: float, values: Values) -> None:
     for cell, column, value in zip(held, columns, values, strict=True):
         if value is not None:
             cell.take(column, time, value)

@@ -1,5 +1,6 @@
 """Telling a reading that we have already seen from a new one, by what it carries."""
 
+from typing import TypeVar
 from zlib import crc32
 
 import msgspec
@@ -9,9 +10,18 @@ _TOPICS_REMEMBERED = 64
 
 # For each topic, checksums of its last payload and of the last that came as retained.
 Seen = dict[str, tuple[int, int]]
+_Note = TypeVar("_Note")
 
 
-def is_old_news(seen: Seen, topic: str, payload: bytes, retained: bool, is_level: bool) -> bool:
+def remember(by_topic: dict[str, _Note], topic: str, note: _Note) -> None:
+    if len(by_topic) >= _TOPICS_REMEMBERED:
+        del by_topic[next(iter(by_topic))]
+    by_topic[topic] = note
+
+
+def is_repeated_retained(
+    seen: Seen, topic: str, payload: bytes, retained: bool, is_level: bool
+) -> bool:
     """Note a message, and say whether the broker is only showing us its retained one again.
 
     A live message does not say whether it was retained, so the first one may have been. Where a
@@ -19,9 +29,7 @@ def is_old_news(seen: Seen, topic: str, payload: bytes, retained: bool, is_level
     """
     checksum = crc32(payload)
     if (known := seen.get(topic)) is None:
-        if len(seen) >= _TOPICS_REMEMBERED:
-            del seen[next(iter(seen))]
-        seen[topic] = checksum, checksum
+        remember(seen, topic, (checksum, checksum))
         return False
     if not retained:
         seen[topic] = checksum, known[1]
@@ -31,10 +39,11 @@ def is_old_news(seen: Seen, topic: str, payload: bytes, retained: bool, is_level
     return is_old
 
 
-class Counter(msgspec.Struct, array_like=True, gc=False):
+class IdCounter(msgspec.Struct, gc=False):
     """A device's message ids. Its newest is `last`."""
 
     last: int
+    inputs: list[str]  # in the order in which their values are summed
     checksums: bytes = b""  # four bytes for each id up to `last`, and zeros for one that never came
 
     def admit(self, id: int, content: bytes, certain: bool) -> int | None:

@@ -13,15 +13,15 @@ Then it waits for earlier ones, and becomes a step or goes to the ticker.
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Sized
 from operator import itemgetter
 
-from streamhmm.config.setup import DecoderSetup
-from streamhmm.engine.batch import Batch
-from streamhmm.engine.stream import Clock, Stream
-from streamhmm.engine.ticker import INSTANT, LONGEST_SILENCE, Ticker
-from streamhmm.engine.ticks import Held, tick_of
-from streamhmm.ingest.readings import Values
+from streamhmm.ingest.feed import Clock, Feed
+from streamhmm.ingest.fields import Values
+from streamhmm.ingest.holds import INSTANT, Held, tick_of
+from streamhmm.ingest.plan import Plan
+from streamhmm.ingest.steps import Batch
+from streamhmm.ingest.ticker import LONGEST_SILENCE, Ticker
 from streamhmm.times import format_time
 
 Trouble = tuple[str, str]  # its kind and its cause
@@ -40,57 +40,53 @@ _TIME, _LEAVES = itemgetter(0), itemgetter(1)  # of a reading that waits
 class Timeline:
     """The rules of one decoder, applied to each stream's `Clock`."""
 
-    def __init__(
-        self,
-        setup: DecoderSetup,
-        batch: Batch,
-        break_off: Callable[[Stream], None],
-        population: Callable[[], int],
-    ) -> None:
-        tick, timed = setup.config.tick, any(source.time_field for source in setup.sources)
-        self._width, self._batch = len(setup.columns), batch
-        self._ticker = Ticker(tick, setup.columns, batch, break_off, population) if tick else None
-        self._allowance = setup.config.late_allowance if timed else 0.0
-        self.is_needed = timed or tick is not None
-        self.is_behind = False  # whether a reading with a time had long been on its way
+    def __init__(self, plan: Plan, batch: Batch, feeds: Sized) -> None:
+        tick = plan.settings.tick
+        self._width, self._batch = len(plan.columns), batch
+        self._ticker = Ticker(tick, plan.columns, batch, feeds) if tick else None
+        self._allowance = plan.settings.late_allowance if plan.has_times else 0.0
         # Ticks cannot be taken back, so they trust a jump ahead far less.
         self._furthest_ahead = _DAY if tick is None else max(300.0, 10 * tick)
 
     def admit(
-        self, stream: Stream, time: float | None, values: Values, now: float, retained: bool
+        self, feed: Feed, time: float | None, values: Values, now: float, retained: bool
     ) -> Trouble | None:
         """Take a reading, with its own time if it has one."""
-        clock = self._clock_of(stream)
+        clock = self._clock_of(feed)
         if retained and clock.offset is None and time and 0 < now - time < LONGEST_SILENCE:
             clock.offset = 0.0  # It is old because the broker kept it, and its clock may be right.
         if time is not None and self._is_stray(clock, time, now):
-            return self._take_stray(stream, clock, time, values, now)
+            return self._take_stray(feed, clock, time, values, now)
         clock.strays = None
         if time is None:
-            self._queue(stream, clock, _arrival(clock, now), values, now)
+            self._queue(feed, clock, _arrival(clock, now), values, now)
             return None
-        if self._ticker and clock.offset is not None:
-            self.is_behind |= now + clock.offset - time > max(_JITTER, self._allowance)
         if time < self._reached(clock):
-            return self._take_late(stream, clock, time, values, now)
-        self._take_timely(stream, clock, time, values, now)
+            return self._take_late(feed, clock, time, values, now)
+        self._take_timely(feed, clock, time, values, now)
         return None
 
-    def advance(self, stream: Stream, now: float) -> None:
+    def has_waited(self, feed: Feed, time: float | None, now: float) -> bool:
+        """Whether a reading's time shows that it has long been on its way to a tick."""
+        if not self._ticker or time is None or feed.clock is None or feed.clock.offset is None:
+            return False
+        return now + feed.clock.offset - time > max(_JITTER, self._allowance)
+
+    def advance(self, feed: Feed, now: float) -> None:
         """Take the steps that are due with no further reading."""
-        if (clock := stream.clock) is None:
+        if (clock := feed.clock) is None:
             return
         if clock.waiting:
-            self._release(stream, clock, now)
+            self._release(feed, clock, now)
         if self._ticker and clock.next_tick is not None:
             time = now + (clock.offset or 0.0) - self._allowance
             if clock.waiting:
                 time = min(time, clock.waiting[0][0] - INSTANT)
-            self._ticker.advance(stream, clock, time)
+            self._ticker.advance(feed, clock, time)
 
-    def stop_waiting(self, stream: Stream, now: float) -> None:
+    def stop_waiting(self, feed: Feed, now: float) -> None:
         """No late reading can come any more, so take all steps up to `now`."""
-        self.advance(stream, now + self._allowance)
+        self.advance(feed, now + self._allowance)
 
     def due(self, clock: Clock) -> float:
         """When, by our clock, `advance` will have something to do."""
@@ -102,39 +98,38 @@ class Timeline:
                 return due
         return waiting[0][1] if waiting else math.inf
 
-    def end_holds(self, stream: Stream, columns: list[int], now: float, long_gone: bool) -> None:
+    def end_holds(self, feed: Feed, columns: list[int], now: float, long_gone: bool) -> None:
         """A device that is `long_gone` made none of the readings that await the coming tick."""
-        clock = self._clock_of(stream)
-        self._release(stream, clock, math.inf)
+        clock = self._clock_of(feed)
+        self._release(feed, clock, math.inf)
         for column in columns:
             held = clock.held[column]
             held.until = min(held.until, now + (clock.offset or 0.0) - INSTANT)
             if long_gone:
                 held.count = 0
 
-    def set_back(self, stream: Stream, time: float) -> None:
+    def set_back(self, feed: Feed, time: float) -> None:
         """Start the stream's clock again from `time`. Holds keep what is left of them."""
-        if (clock := stream.clock) is None:
+        if (clock := feed.clock) is None:
             return
-        self._use_all(stream, clock)
+        self._use_all(feed, clock)
         by = max(0.0, self._reached(clock) - time)
         for held in clock.held:
-            held.time, held.until = _NEVER, held.until - by
+            held.newest, held.time, held.until = _NEVER, _NEVER, held.until - by
         if self._ticker and clock.next_tick is not None:
             clock.next_tick = min(clock.next_tick, tick_of(time, self._ticker.length))
-        clock.offset, clock.latest, clock.newest = None, _NEVER, [_NEVER] * self._width
+        clock.offset, clock.latest = None, _NEVER
 
-    def close(self, stream: Stream) -> None:
+    def close(self, feed: Feed) -> None:
         """Use every reading that is still waiting, and stop the stream's clock."""
-        if (clock := stream.clock) is not None:
-            self._use_all(stream, clock)
-            stream.clock = None
+        if (clock := feed.clock) is not None:
+            self._use_all(feed, clock)
+            feed.clock = None
 
-    def _clock_of(self, stream: Stream) -> Clock:
-        if stream.clock is None:
-            held = tuple(Held() for _ in range(self._width)) if self._ticker else ()
-            stream.clock = Clock(newest=[_NEVER] * self._width, held=held)
-        return stream.clock
+    def _clock_of(self, feed: Feed) -> Clock:
+        if feed.clock is None:
+            feed.clock = Clock(tuple(Held() for _ in range(self._width)))
+        return feed.clock
 
     def _reached(self, clock: Clock) -> float:
         """The earliest time that a step can still take."""
@@ -143,7 +138,7 @@ class Timeline:
         return (clock.next_tick - 1) * self._ticker.length + INSTANT
 
     def _take_timely(
-        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+        self, feed: Feed, clock: Clock, time: float, values: Values, now: float
     ) -> None:
         offset = time - now
         if clock.offset is None:  # Those that wait have only their arrival, by our clock.
@@ -156,28 +151,28 @@ class Timeline:
             clock.offset = offset
         clock.late_since = None
         _note(clock, time, values)
-        self._queue(stream, clock, time, values, now)
+        self._queue(feed, clock, time, values, now)
 
     def _take_late(
-        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+        self, feed: Feed, clock: Clock, time: float, values: Values, now: float
     ) -> Trouble | None:
         reached = self._reached(clock)
-        pairs = zip(values, clock.newest, strict=True)
-        is_newest = all(value is None or time >= newest for value, newest in pairs)
+        pairs = zip(values, clock.held, strict=True)
+        is_newest = all(value is None or time >= held.newest for value, held in pairs)
         if clock.late_since is None:
             clock.late_since = now
         is_right = abs(time - now) < _PATIENCE < reached - time
         if is_right or now - clock.late_since >= _PATIENCE:
-            clock.is_disputed |= is_newest and max(clock.newest) > time
-            self.set_back(stream, time)
-            self._take_timely(stream, clock, time, values, now)
+            clock.is_disputed |= is_newest and clock.newest > time
+            self.set_back(feed, time)
+            self._take_timely(feed, clock, time, values, now)
             return None
 
         if is_newest:  # An input's newest word still holds, though its own moment has passed.
             if time >= clock.latest:  # Only our ticks had passed it, so they run too early.
                 clock.offset, clock.late_since = time - now, None
             _note(clock, time, values)
-            self._queue(stream, clock, reached, values, now)
+            self._queue(feed, clock, reached, values, now)
         outcome = "taken now" if is_newest else "left out"
         return "late", f"{reached - time:.3f}s later than late_allowance covers, so {outcome}"
 
@@ -190,7 +185,7 @@ class Timeline:
         return time > max(now, expected) + (_JITTER if clock.is_disputed else self._furthest_ahead)
 
     def _take_stray(
-        self, stream: Stream, clock: Clock, time: float, values: Values, now: float
+        self, feed: Feed, clock: Clock, time: float, values: Values, now: float
     ) -> Trouble | None:
         """Strays that come in order, faster than they were made, are a backlog or a replay.
 
@@ -204,28 +199,28 @@ class Timeline:
         if run:
             first_came = clock.waiting[-len(run)][1] - self._allowance
             if time - run[0] > 2 * (now - first_came) + 1:
-                self._follow(stream, clock, run, now)
-                self._take_timely(stream, clock, time, values, now)
+                self._follow(feed, clock, run, now)
+                self._take_timely(feed, clock, time, values, now)
                 return None
-        self._queue(stream, clock, _arrival(clock, now), values, now)
+        self._queue(feed, clock, _arrival(clock, now), values, now)
         if not is_absurd:
             run.append(time)
         clock.strays = run
         return "time", f"{format_time(time)} is far from the stream's time, so its arrival counts"
 
-    def _follow(self, stream: Stream, clock: Clock, times: list[float], now: float) -> None:
+    def _follow(self, feed: Feed, clock: Clock, times: list[float], now: float) -> None:
         """Give the last readings that wait their own times back."""
         strays = clock.waiting[-len(times) :]
         del clock.waiting[-len(times) :]
         if times[0] < strays[0][0]:
-            self.set_back(stream, times[0])
+            self.set_back(feed, times[0])
         clock.strays = None
         for time, (_, _, values) in zip(times, strays, strict=True):
-            self._take_timely(stream, clock, time, values, now)
+            self._take_timely(feed, clock, time, values, now)
 
-    def _queue(self, stream: Stream, clock: Clock, time: float, values: Values, now: float) -> None:
+    def _queue(self, feed: Feed, clock: Clock, time: float, values: Values, now: float) -> None:
         if not self._allowance:
-            self._use(stream, clock, time, values)
+            self._use(feed, clock, time, values)
             return
         waiting = clock.waiting
         at = bisect_right(waiting, time, key=_TIME)
@@ -233,30 +228,30 @@ class Timeline:
         leaves = waiting[at][1] if at < len(waiting) else now + self._allowance
         waiting.insert(at, (time, leaves, values))
         if waiting[0][1] <= now:
-            self._release(stream, clock, now)
+            self._release(feed, clock, now)
         elif len(waiting) > _MOST_WAITING:
-            self._use_first(stream, clock, _MOST_WAITING // 2)
+            self._use_first(feed, clock, _MOST_WAITING // 2)
 
-    def _release(self, stream: Stream, clock: Clock, now: float) -> None:
+    def _release(self, feed: Feed, clock: Clock, now: float) -> None:
         """Use the readings that have waited long enough for any earlier one."""
-        self._use_first(stream, clock, bisect_right(clock.waiting, now, key=_LEAVES))
+        self._use_first(feed, clock, bisect_right(clock.waiting, now, key=_LEAVES))
 
-    def _use_all(self, stream: Stream, clock: Clock) -> None:
-        self._release(stream, clock, math.inf)
+    def _use_all(self, feed: Feed, clock: Clock) -> None:
+        self._release(feed, clock, math.inf)
         if self._ticker:
-            self._ticker.finish(stream, clock)
+            self._ticker.finish(feed, clock)
 
-    def _use_first(self, stream: Stream, clock: Clock, count: int) -> None:
+    def _use_first(self, feed: Feed, clock: Clock, count: int) -> None:
         leaving, clock.waiting = clock.waiting[:count], clock.waiting[count:]
         for time, _, values in leaving:
-            self._use(stream, clock, time, values)
+            self._use(feed, clock, time, values)
 
-    def _use(self, stream: Stream, clock: Clock, time: float, values: Values) -> None:
+    def _use(self, feed: Feed, clock: Clock, time: float, values: Values) -> None:
         clock.latest = max(clock.latest, time)
         if self._ticker:
-            self._ticker.take(stream, clock, time, values)
+            self._ticker.take(feed, clock, time, values)
         else:
-            self._batch.add(stream, time, values)
+            self._batch.add(feed, time, values)
 
 
 def _arrival(clock: Clock, now: float) -> float:
@@ -266,6 +261,6 @@ def _arrival(clock: Clock, now: float) -> float:
 
 
 def _note(clock: Clock, time: float, values: Values) -> None:
-    for column, value in enumerate(values):
-        if value is not None and time > clock.newest[column]:
-            clock.newest[column] = time
+    for held, value in zip(clock.held, values, strict=True):
+        if value is not None and time > held.newest:
+            held.newest = time

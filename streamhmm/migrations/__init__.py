@@ -1,0 +1,1 @@
+"""Stored formats of earlier releases, and their way to today's. A file for each."""

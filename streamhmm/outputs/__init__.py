@@ -1,0 +1,1 @@
+"""What is published for a stream. Each output has a file, and keeps its own state."""

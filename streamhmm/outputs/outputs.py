@@ -1,0 +1,72 @@
+"""All outputs of one decoder."""
+
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+from streamhmm.config.setup import DecoderSetup, Setup
+from streamhmm.errors import quoted
+from streamhmm.ingest.stepper import Present
+from streamhmm.outputs.anomaly import AnomalyOutput
+from streamhmm.outputs.base import Decoded, Output, Stream
+from streamhmm.outputs.errors import ErrorOutput
+from streamhmm.outputs.estimate import EstimateOutput
+from streamhmm.outputs.path import PathOutput
+from streamhmm.outputs.state import StateOutput
+from streamhmm.protocol.messages import Outgoing
+
+
+class Outputs:
+    def __init__(
+        self, setup: Setup, decoder: DecoderSetup, errors: ErrorOutput, present: Present
+    ) -> None:
+        self.decoder, self.present, self._errors = decoder, present, errors
+        self.bank, self.results = decoder.model.bank(decoder.settings.max_window), errors.results
+        context = setup, decoder, self.bank, self.results
+        self.path, self.state = PathOutput(*context), StateOutput(*context)
+        # The order of one step's messages.
+        self._all: list[Output[Any]] = [
+            self.path,
+            AnomalyOutput(*context),
+            EstimateOutput(*context),
+            self.state,
+        ]
+
+    def stepped(self, batch: Decoded) -> None:
+        """Publish what a batch gave, in the order in which it happened."""
+        by_row: list[tuple[int, Outgoing]] = []
+        for output in self._all:
+            try:
+                by_row += output.stepped(batch)
+            except Exception as error:  # which costs this output one batch
+                self.report(output.kind, "internal", quoted(error))
+        by_row.sort(key=itemgetter(0))
+        self.results.messages += map(itemgetter(1), by_row)
+
+    def report(self, topic: str, kind: str, reason: str) -> None:
+        self._errors.report(self.present.now, self.decoder.name, topic, kind, reason)
+
+    def end_episode(self, stream: Stream) -> None:
+        """If it has begun."""
+        if self.bank.next_step(stream.slot):
+            for output in self._all:
+                output.end_episode(stream)
+            stream.episode += 1
+
+    def announce(self, stream: Stream) -> None:
+        for output in reversed(self._all):
+            output.announce(stream)
+
+    def memories(self, name: str) -> dict[str, Any]:
+        return {each.kind: each.memory[name] for each in self._all if name in each.memory}
+
+    def restore(self, stream: Stream, saved: Mapping[str, Any], same_model: bool) -> None:
+        for output in self._all:
+            if output.kind in saved:
+                output.restore(stream, output.recall(saved), same_model)
+        if self.bank.undecided(stream.slot) >= self.decoder.settings.max_window:
+            self.path.make_room(stream)
+
+    def forget(self, name: str) -> None:
+        for output in self._all:
+            output.memory.pop(name, None)
