@@ -151,12 +151,11 @@ def states_wanted(text: str) -> int | str | list[str]:
 def fit_material(
     material: Material, data: "Dataset", options: "Options", start: "Model | None" = None
 ) -> "Fit":
-    from streamhmm.learning.columns import measurements_together
     from streamhmm.learning.fitting import fit_dataset
     from streamhmm.schema import located
 
     if start is None and options.family != "classifier":
-        data = measurements_together(data)
+        data = data.measurements_first()
     with located(material.files[0]), progress("Fitting") as report:
         return fit_dataset(data, options, start, report)
 

@@ -5,20 +5,21 @@ import numpy as np
 from streamhmm.arrays import Floats
 from streamhmm.kernels import lanes
 from streamhmm.kernels.compiler import kernel
+from streamhmm.kernels.densities import row_for
 from streamhmm.kernels.lanes import LANES, load, load_some, store
+
+_TOO_FAR = 1e140  # beyond any reading that is learned from; a sum of such squares may overflow
 
 
 @kernel
 def symbols(values: Floats, weights: Floats, sums: Floats) -> None:
-    """Add each step's weights to row `value` of `sums`."""
+    """Add each step's weights to row `value` of `sums`, whose last row is for missing."""
     states, width = weights.shape[1], sums.shape[1]
     for step in range(len(weights)):
-        value = values[np.uintp(step), 0]
-        if value == value:
-            for lane in range(0, states, LANES):
-                at = int(value) * width + lane
-                weight = load_some(weights, step * states + lane, states - lane)
-                store(sums, at, load(sums, at) + weight)
+        at = row_for(values[np.uintp(step), 0], sums) * width
+        for lane in range(0, states, LANES):
+            weight = load_some(weights, step * states + lane, states - lane)
+            store(sums, at + lane, load(sums, at + lane) + weight)
 
 
 @kernel
@@ -29,7 +30,7 @@ def moments(values: Floats, centre: float, weights: Floats, sums: Floats) -> Non
         total, first, second = lanes.splat(0.0), lanes.splat(0.0), lanes.splat(0.0)
         for step in range(len(weights)):
             offset = values[np.uintp(step), 0] - centre
-            if offset == offset:
+            if abs(offset) < _TOO_FAR:
                 weight = load_some(weights, step * states + lane, states - lane)
                 total = total + weight
                 first = lanes.multiply_add(weight, offset, first)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED
+from streamhmm.model.column_summary import ColumnSummary
 
 _CUTS_TRIED = 256
 

@@ -1,6 +1,6 @@
 """Encoded readings to learn from: one or more sequences, end to end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
+from streamhmm.errors import InputError
+from streamhmm.limits import MAX_MAGNITUDE
+from streamhmm.model.column_summary import ColumnSummary
 from streamhmm.model.inputs import Input
 
 UNLABELLED = -1
@@ -47,8 +50,10 @@ class Dataset:
     def symbols(self) -> NDArray[Any] | None:
         """The values as indices, which the kernels take faster, if they are one input's symbols."""
         first, *others = self.inputs.values()
-        is_plain = first.symbols is not None and not others and not np.isnan(self.values).any()
-        return self.values.astype(np.intp) if is_plain else None
+        # The kernels do not check an index, and these values may come from a store.
+        if first.symbols and not others and np.isin(self.values, range(len(first.symbols))).all():
+            return self.values.astype(np.intp)
+        return None
 
     def sequences(self) -> Iterator[slice]:
         return (slice(*ends) for ends in pairwise([*self.starts.tolist(), len(self)]))
@@ -67,10 +72,21 @@ class Dataset:
         values = self.values[rows]
         return replace(self, values=values, starts=starts, labels=labels, times=times, midway=True)
 
-    def rearranged(self, names: Sequence[str]) -> "Dataset":
-        """With its inputs, which take a column each, in another order."""
-        places = [list(self.inputs).index(name) for name in names]
-        inputs = {name: self.inputs[name] for name in names}
+    def columns(self) -> list[ColumnSummary]:
+        owners = [(name, input) for name, input in self.inputs.items() for _ in range(input.width)]
+        columns = []
+        for (name, input), values in zip(owners, self.values.T, strict=True):
+            present = values[~np.isnan(values)]
+            if (largest := np.abs(present).max(initial=0)) > MAX_MAGNITUDE:
+                raise InputError(f"{name}: has a reading of size {largest:g}, too large to fit")
+            columns.append(ColumnSummary(name, input, present))
+        return columns
+
+    def measurements_first(self) -> "Dataset":
+        """A joint Gaussian covers neighbouring columns, so switches and symbols go last."""
+        columns = sorted(self.columns(), key=lambda c: c.input.symbols is not None or c.is_few)
+        places = [list(self.inputs).index(column.name) for column in columns]
+        inputs = {column.name: column.input for column in columns}
         return replace(self, inputs=inputs, values=self.values.take(places, axis=1))
 
     def sample(self, steps: int) -> "Dataset":

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
 from streamhmm.inference import sequence as whole
-from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.rates import jumps_and_stays, learns_rates, refit_rates
+from streamhmm.model.column_summary import ColumnSummary
 from streamhmm.model.emissions.base import Prior, proportions
 from streamhmm.model.emissions.gaussian import Gaussian
 from streamhmm.model.model import Model
@@ -113,20 +113,15 @@ class Trainer:
             name: emission.refit(statistics.emissions[name], self._prior_for(model.columns[name]))
             for name, emission in model.emissions.items()
         }
-        transitions, pseudo_count = (
-            model.transition_model,
-            self.prior.pseudo_count * _TRANSITION_SHARE,
-        )
+        transitions, matrix = model.transition_model, model.transition_model.matrix
+        pseudo_count = self.prior.pseudo_count * _TRANSITION_SHARE
         if learns_rates(model):
-            matrix = refit_rates(statistics.transitions, transitions.matrix, pseudo_count)
-            transitions = replace(transitions, matrix=matrix)
+            matrix = refit_rates(statistics.transitions, matrix, pseudo_count)
         elif not transitions.timed:
-            counts = statistics.transitions * (transitions.matrix > 0)
-            transitions = replace(
-                transitions, matrix=proportions(counts, transitions.matrix, pseudo_count)
-            )
+            matrix = proportions(statistics.transitions * (matrix > 0), matrix, pseudo_count)
         initial = proportions(statistics.first, model.initial, 0.0)
-        return Model(model.states, initial, transitions, emissions, model.anomaly)
+        transitions = replace(transitions, matrix=matrix)
+        return model.replace(initial=initial, transitions=transitions, emissions=emissions)
 
     def _prior_for(self, columns: slice) -> Prior:
         return Prior(self.prior.centre[columns], self.prior.floor[columns], self.prior.pseudo_count)
@@ -197,13 +192,3 @@ def _counted(model: Model, data: Dataset) -> Posterior:
         counts[state, state] = max(0.0, counts[state, state] - entries * (stay - 1))
     own = model.evidence(data.values)[np.arange(len(labels)), labels]
     return Posterior(float(own[own > -np.inf].sum()), data.label_weights(), counts)
-
-
-def with_initial(model: Model, weights: Floats) -> Model:
-    return Model(
-        model.states,
-        weights / weights.sum(),
-        model.transition_model,
-        model.emissions,
-        model.anomaly,
-    )

@@ -28,7 +28,7 @@ def in_rising_order(model: Model, data: Dataset, weights: Floats, names: Sequenc
     telling = differs > 0.01 * np.nanvar(data.values, axis=0) + 1e-20 * overall**2
     order = np.lexsort([*means.T[::-1], *means.T[telling][::-1]])
     moved = Model.from_table(model.to_table() | {"states": [model.states[at] for at in order]})
-    return Model(names, moved.initial, moved.transition_model, moved.emissions)
+    return moved.replace(states=names)
 
 
 def shortened(model: Model, data: Dataset) -> Model:

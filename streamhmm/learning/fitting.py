@@ -12,9 +12,8 @@ from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted
 from streamhmm.learning.calibration import FALSE_ALARM_RATE, LEAST_FALSE_ALARM_RATE, calibrated
 from streamhmm.learning.classifier import as_scores
-from streamhmm.learning.columns import columns_of
 from streamhmm.learning.dataset import Dataset
-from streamhmm.learning.em import Trainer, log_likelihood, prior_of, with_initial
+from streamhmm.learning.em import Trainer, log_likelihood, prior_of
 from streamhmm.learning.encoding import MAX_LABELS, as_dataset, states_of_labels
 from streamhmm.learning.finishing import in_rising_order, shortened
 from streamhmm.learning.forms import Form, forms_for
@@ -143,7 +142,7 @@ def _labelled_for(data: Dataset, start: Model | None, options: Options) -> Datas
 class _Job:
     def __init__(self, data: Dataset, options: Options, report: Callable[[float], None]) -> None:
         self.data, self.options, self.report = data, options, report
-        self.columns = columns_of(data)
+        self.columns = data.columns()
         prior = prior_of(self.columns, options.pseudo_count, options.floors)
         self.search = Search(self.columns, prior, np.random.default_rng(options.seed))
         self.trials: list[Trial] = []
@@ -153,11 +152,8 @@ class _Job:
         data, options = self.data, self.options
         if start is None:
             form, model = self._first_model()
-            trainer, family, description = (
-                self.search.trainer(form),
-                form.name,
-                form.describe(self.columns),
-            )
+            trainer = self.search.trainer(form)
+            family, description = form.name, form.describe(self.columns)
         else:
             self._check_size(len(start.expanded.initial))
             model, trainer = start, Trainer(self.search.prior)
@@ -175,7 +171,8 @@ class _Job:
 
         if not options.exact:
             allowed = np.ones(len(model.states)) if start is None else start.initial > 0
-            model = with_initial(model, (posterior.occupancy + 1) * allowed)
+            weights = (posterior.occupancy + 1) * allowed
+            model = model.replace(initial=weights / weights.sum())
         if start is None and data.labels is None:
             names = options.states if isinstance(options.states, list) else model.states
             model = in_rising_order(model, data, posterior.weights, distinct(names))
@@ -188,9 +185,7 @@ class _Job:
                     "the readings wander in ways that the states do not explain, so the anomaly"
                     " threshold is extrapolated, and false alarms may be commoner than asked"
                 )
-            model = Model(
-                model.states, model.initial, model.transition_model, model.emissions, anomaly
-            )
+            model = model.replace(anomaly=anomaly)
         self.report(1.0)
         return Fit(
             model,
@@ -239,7 +234,7 @@ class _Job:
         starts = search.clusterings(sample, size, restarts)
         models.append(search.from_clusterings(form, sample, size, starts, 1 + restarts // 4).model)
         # What suited the first step of a sample says nothing about the first step of the whole.
-        models = [with_initial(model, np.ones(size)) for model in models]
+        models = [model.replace(initial=np.full(size, 1 / size)) for model in models]
         return form, max(models, key=lambda model: log_likelihood(model, data))
 
     def _check_size(self, states: int) -> None:

@@ -9,43 +9,36 @@ import numpy as np
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.learning import bins
-from streamhmm.learning.columns import MOST_CODES, ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.encoding import MAX_SYMBOLS
+from streamhmm.model.column_summary import MOST_CODES, ColumnSummary
+from streamhmm.model.emissions import FAMILIES
 from streamhmm.model.emissions.base import Emission
-from streamhmm.model.emissions.bernoulli import Bernoulli
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.emissions.gaussian import Gaussian
 from streamhmm.model.emissions.gaussian_mixture import GaussianMixture
 from streamhmm.model.emissions.multivariate_gaussian import MAX_INPUTS, MultivariateGaussian
-from streamhmm.model.emissions.poisson import Poisson
-from streamhmm.model.emissions.student_t import StudentT
 from streamhmm.model.inputs import BinaryInput
+from streamhmm.model.model import Model
 from streamhmm.schema import fold
 
-_WORDS = {
-    "poisson": "Poisson counts",
-    "gaussian": "a Gaussian",
+# A kind is a family's name, or one of these ways to set a family up.
+_VARIANTS = {
     "tied": "a joint Gaussian with tied covariance",
     "full": "a joint Gaussian with full covariance",
-    "student_t": "heavy tails (Student's t)",
     "bins": "bins",
-    "gaussian_mixture": "a mixture of Gaussians",
-    "bernoulli": "on or off",
-    "categorical": "symbols",
 }
-FAMILIES = (*_WORDS, "multivariate_gaussian", "classifier")
-
+# What a fit tries when no family is asked for, plainest first.
+_TRIED = ("poisson", "gaussian", "tied", "full", "student_t", "bins", "gaussian_mixture")
+_KINDS = (*_TRIED, *sorted(FAMILIES.keys() - {*_TRIED, "classifier"}))
 _JOINT = ("tied", "full")
-_COMPONENTS = 3
-_FIRST_DF = 4.0
 _MOST_BINS = 12
 
 
 @dataclass(frozen=True)
 class Form:
     name: str
-    kinds: tuple[str, ...]  # by column: a key of _WORDS
+    kinds: tuple[str, ...]  # by column
     most_bins: int = _MOST_BINS
     labelled_emissions: bool = False
 
@@ -53,7 +46,7 @@ class Form:
         names: dict[str, list[str]] = {}
         for kind, column in zip(self.kinds, columns, strict=True):
             names.setdefault(kind, []).append(column.name)
-        return "; ".join(f"{_WORDS[kind]} for {', '.join(each)}" for kind, each in names.items())
+        return "; ".join(f"{_words(kind)} for {', '.join(each)}" for kind, each in names.items())
 
     def blank(
         self, columns: Sequence[ColumnSummary], data: Dataset, states: int
@@ -65,54 +58,35 @@ class Form:
             if kind in _JOINT:
                 joint = _joint([columns[place] for place in places], states, kind == "tied")
                 emissions["_".join(joint.names)] = joint
-            else:
-                emissions |= {
-                    columns[p].name: self._one(kind, columns[p], data, p, states) for p in places
-                }
+                continue
+            for place in places:
+                column = columns[place]
+                if kind == "bins":
+                    edges = self._edges(column, data, place)
+                    even = np.full((states, len(edges) + 1), 1 / (len(edges) + 1))
+                    emissions[column.name] = Categorical(even, bins=edges)
+                else:
+                    emissions[column.name] = FAMILIES[kind].first_guess(column, states)
         return emissions
 
-    def _one(
-        self, kind: str, column: ColumnSummary, data: Dataset, place: int, states: int
-    ) -> Emission:
-        mean, std = np.full(states, column.centre), np.full(states, column.spread)
-        if kind == "bins":
-            if column.is_few or (column.may_be_codes and self.most_bins == MOST_CODES):
-                edges = bins.every_edge(column)
-            elif data.labels is None:
-                edges = bins.level_edges(column, _MOST_BINS)
-            else:
-                edges = bins.telling_edges(data.values[:, place], data.labels, self.most_bins)
-            return Categorical(_even(states, len(edges) + 1), bins=edges)
-        if kind == "categorical":
-            symbols = column.input.symbols or range(max(2, int(column.distinct[-1]) + 1))
-            return Categorical(_even(states, len(symbols)), list(symbols))
-        if kind == "bernoulli":
-            return Bernoulli(np.full(states, 0.5))
-        if kind == "poisson":
-            return Poisson(np.full(states, column.present.mean() or 1.0))
-        # A mixture begins as one Gaussian, which `split` divides once the states differ.
-        return (
-            StudentT(mean, std, np.full(states, _FIRST_DF))
-            if kind == "student_t"
-            else Gaussian(mean, std)
-        )
+    def _edges(self, column: ColumnSummary, data: Dataset, place: int) -> Floats:
+        if column.is_few or (column.may_be_codes and self.most_bins == MOST_CODES):
+            return bins.every_edge(column)
+        if data.labels is None:
+            return bins.level_edges(column, _MOST_BINS)
+        return bins.telling_edges(data.values[:, place], data.labels, self.most_bins)
 
-    def split(
-        self, columns: Sequence[ColumnSummary], emissions: Mapping[str, Emission]
-    ) -> dict[str, Emission]:
-        wanted = {
-            c.name
-            for c, kind in zip(columns, self.kinds, strict=True)
-            if kind == "gaussian_mixture"
-        }
-        return {
-            name: _mixture(each) if name in wanted and isinstance(each, Gaussian) else each
-            for name, each in emissions.items()
-        }
+    def split(self, columns: Sequence[ColumnSummary], model: Model) -> dict[str, Emission]:
+        """The model's emissions, with each Gaussian that stands for a mixture made one."""
+        emissions = dict(model.emissions)
+        for column, kind in zip(columns, self.kinds, strict=True):
+            if kind == "gaussian_mixture" and isinstance(whole := emissions[column.name], Gaussian):
+                emissions[column.name] = GaussianMixture.split(whole)
+        return emissions
 
 
-def _even(states: int, choices: int) -> Floats:
-    return np.full((states, choices), 1 / choices)
+def _words(kind: str) -> str:
+    return _VARIANTS.get(kind) or FAMILIES[kind].description
 
 
 def _joint(columns: Sequence[ColumnSummary], states: int, tied: bool) -> MultivariateGaussian:
@@ -122,12 +96,6 @@ def _joint(columns: Sequence[ColumnSummary], states: int, tied: bool) -> Multiva
         np.tile([column.centre for column in columns], (states, 1)),
         covariance if tied else np.tile(covariance, (states, 1, 1)),
     )
-
-
-def _mixture(whole: Gaussian) -> GaussianMixture:
-    means = whole.mean[:, None] + whole.std[:, None] * np.linspace(-1, 1, _COMPONENTS)
-    components = Gaussian(means.ravel(), whole.std.repeat(_COMPONENTS) / 2)
-    return GaussianMixture(_even(len(means), _COMPONENTS), components)
 
 
 def forms_for(
@@ -142,8 +110,8 @@ def forms_for(
 
     forms: dict[tuple[object, ...], Form] = {}
     # With labels, a tied covariance is the one to beat: it has the least to overfit.
-    gaussians = ("gaussian", "tied") if data.labels is None else ("tied", "gaussian")
-    for name in ("poisson", *gaussians, "full", "student_t", "bins", "gaussian_mixture"):
+    first = () if data.labels is None else ("poisson", "tied")
+    for name in dict.fromkeys([*first, *_TRIED]):
         kinds = tuple(
             _kind(name, given, column, data, place)
             for place, (given, column) in enumerate(zip(settled, columns, strict=True))
@@ -179,16 +147,13 @@ def _settled(column: ColumnSummary, family: str | None) -> str | None:
     if not len(column.present):
         raise InputError(f"{column.name}: has no readings")
     family = None if family is None else str(fold(family))
-    if family is not None and (family not in FAMILIES or family == "classifier"):
-        raise InputError(f"family: unknown family {quoted(family)}; {suggestion(family, FAMILIES)}")
+    if family is not None and family not in _KINDS:
+        hint = suggestion(family, [*_KINDS, "classifier"])
+        raise InputError(f"family: unknown family {quoted(family)}; {hint}")
     if column.input.symbols is not None:
         return "categorical"
     if isinstance(column.input, BinaryInput):
         return "bernoulli"
-    if family == "poisson" and not column.is_count:
-        raise InputError(f"{column.name}: poisson needs counts (whole numbers, 0 or more)")
-    if family == "bernoulli" and not np.isin(column.distinct, (0, 1)).all():
-        raise InputError(f"{column.name}: bernoulli needs on/off, true/false or 1/0")
     if family == "categorical":
         top = column.distinct[-1]
         is_code = top < MOST_CODES or (top < MAX_SYMBOLS and len(column.distinct) > 0.9 * top)

@@ -7,13 +7,12 @@ import numpy as np
 
 from streamhmm.arrays import Floats
 from streamhmm.learning.calibration import simulated_values
-from streamhmm.learning.columns import columns_of
 from streamhmm.learning.dataset import Dataset
 from streamhmm.learning.em import Posterior, Statistics, Trainer, infer, prior_of
 from streamhmm.learning.finishing import shortened
 from streamhmm.learning.scoring import run_filter
 from streamhmm.limits import MAX_MAGNITUDE
-from streamhmm.model.emissions.base import ratio
+from streamhmm.model.emissions.base import ratio, within_limits
 from streamhmm.model.model import Model
 
 MAX_WAITING_STEPS = 100_000
@@ -116,7 +115,7 @@ class OnlineLearner:
         )
         return Dataset(
             self.running.inputs,
-            np.where(np.abs(values) > MAX_MAGNITUDE, np.nan, values),
+            within_limits(values),
             np.cumsum([0, *map(len, work[:-1])]),
             times=np.frombuffer(b"".join(each.times for each in work)),
         )
@@ -135,7 +134,7 @@ class _Stepwise:
             np.zeros(1, np.intp),
             midway=True,
         )
-        self._model, self._trainer = model, Trainer(prior_of(columns_of(imagined), 0.05))
+        self._model, self._trainer = model, Trainer(prior_of(imagined.columns(), 0.05))
         weights = np.eye(size)[path] * (_ANCHOR_STEPS * size / len(path))
         moves = _ANCHOR_STEPS * model.transition_model.matrix
         if model.transition_model.continuous:  # one stay in each state, and the jump that ends it

@@ -12,14 +12,14 @@ from streamhmm.model.model import Model
 _STEPS_AT_ONCE = 1 << 14
 
 
-class Filtered(NamedTuple):
+class FilterRun(NamedTuple):
     states: Indices  # the likeliest at each step
     surprise: Floats  # 0 for a step that is impossible or has no readings
     impossible: NDArray[np.bool_]
     occupancy: Floats  # each state's share of the steps
 
 
-def run_filter(model: Model, data: Dataset) -> Filtered:
+def run_filter(model: Model, data: Dataset) -> FilterRun:
     bank, hidden = model.bank(max_window=_STEPS_AT_ONCE), len(model.expanded.initial)
     states, surprise = np.empty(len(data), np.intp), np.empty(len(data))
     impossible, occupancy = np.empty(len(data), np.bool_), np.zeros(len(model.states))
@@ -34,4 +34,4 @@ def run_filter(model: Model, data: Dataset) -> Filtered:
             surprise[rows], impossible[rows] = steps.surprise, steps.impossible
             occupancy += np.ones(len(steps.step)) @ steps.probabilities
         bank.close(slot)
-    return Filtered(states, surprise, impossible, occupancy / len(data))
+    return FilterRun(states, surprise, impossible, occupancy / len(data))

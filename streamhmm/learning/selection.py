@@ -11,12 +11,12 @@ import numpy as np
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.learning.bins import log_widths
-from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import UNLABELLED, Dataset
 from streamhmm.learning.em import Posterior, Trained, Trainer, log_likelihood
 from streamhmm.learning.forms import Form
 from streamhmm.learning.scoring import run_filter
 from streamhmm.learning.starts import guesses
+from streamhmm.model.column_summary import ColumnSummary
 from streamhmm.model.emissions.base import Prior
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.model import Model
@@ -62,7 +62,7 @@ class Search:
         model = Model(*parts, form.blank(self.columns, data, size))
         guess = Posterior(0.0, weights, matrix * len(data))
         model = trainer.maximise(model, trainer.gather(model, data, guess))
-        return Model(*parts, form.split(self.columns, model.emissions))
+        return Model(*parts, form.split(self.columns, model))
 
     def from_labels(self, form: Form, data: Dataset) -> Trained:
         model = self.seeded(form, data, data.states, data.label_weights())

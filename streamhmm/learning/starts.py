@@ -6,8 +6,8 @@ from itertools import cycle, product
 import numpy as np
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.learning.columns import ColumnSummary
 from streamhmm.learning.dataset import Dataset
+from streamhmm.model.column_summary import ColumnSummary
 
 _SYMBOLS_SEEN = 24
 _WINDOWS = (1, 9, 41)  # steps averaged: states that overlap in value still differ over time

@@ -71,6 +71,7 @@ class Model:
         self.emissions = dict(emissions)
         self.anomaly = anomaly
         self.expanded = transitions.expand(initial)
+        self._parts = Parts(self.states, self.initial, transitions, self.emissions, anomaly)
 
         # Encoded values have a column for each input, in order, or `width` of them.
         self.inputs: dict[str, Input] = {}
@@ -115,9 +116,11 @@ class Model:
         write_text(Path(path), model_text(self.to_table(), comment))
 
     def to_table(self) -> dict[str, Any]:
-        return write_parts(
-            Parts(self.states, self.initial, self.transition_model, self.emissions, self.anomaly)
-        )
+        return write_parts(self._parts)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other `Parts`, which are not checked."""
+        return type(self)(*self._parts._replace(**changes))
 
     @classmethod
     def categorical(
@@ -176,8 +179,7 @@ class Model:
         """The model for steps that come every `seconds`."""
         if not 0 < seconds < np.inf:
             raise InputError(f"an interval should be above 0 seconds, not {seconds}")
-        transitions = self.transition_model.at_interval(seconds)
-        return type(self)(self.states, self.initial, transitions, self.emissions, self.anomaly)
+        return self.replace(transitions=self.transition_model.at_interval(seconds))
 
     def log_likelihood(self, observations: Observations, times: ArrayLike | None = None) -> float:
         return whole.log_likelihood(self.sequence(observations, times))
@@ -231,6 +233,7 @@ class Model:
 
     def evidence(self, values: Floats) -> Floats:
         """(steps, states) log-likelihoods of encoded values."""
+        assert values.shape[1:] == (self.width,)  # the kernels do not check
         total = None
         for name, emission in self.emissions.items():
             part = np.empty((len(values), len(self.states)))

@@ -1,33 +1,21 @@
-"""Emission families: one file each, and one line here."""
+"""Emission families. Each file in this folder that defines one adds it everywhere."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.model.emissions.base import Emission
-from streamhmm.model.emissions.bernoulli import Bernoulli
-from streamhmm.model.emissions.categorical import Categorical
-from streamhmm.model.emissions.classifier import Classifier
-from streamhmm.model.emissions.gaussian import Gaussian
-from streamhmm.model.emissions.gaussian_mixture import GaussianMixture
-from streamhmm.model.emissions.multivariate_gaussian import MultivariateGaussian
-from streamhmm.model.emissions.poisson import Poisson
-from streamhmm.model.emissions.student_t import StudentT
 from streamhmm.schema import fold
 
-FAMILIES: dict[str, type[Emission]] = {
-    family.family: family
-    for family in (
-        Categorical,
-        Gaussian,
-        Poisson,
-        Bernoulli,
-        StudentT,
-        MultivariateGaussian,
-        GaussianMixture,
-        Classifier,
-    )
-}
+_DEFINED = [
+    each
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for each in vars(import_module(module.name)).values()
+    if isinstance(each, type) and issubclass(each, Emission) and hasattr(each, "family")
+]
+FAMILIES = {each.family: each for each in sorted(_DEFINED, key=lambda each: each.rank)}
 
 
 def read_emission(table: Mapping[str, Any], states: Sequence[str]) -> Emission:

@@ -2,20 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import create_model
 
 from streamhmm.arrays import Floats, Indices
+from streamhmm.errors import InputError
 from streamhmm.kernels import tallies
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.packed import padded
+from streamhmm.limits import MAX_MAGNITUDE
+from streamhmm.model.column_summary import ColumnSummary
 from streamhmm.model.inputs import Input
-from streamhmm.model.parameters import in_order
+from streamhmm.model.parameters import Listed, by_name, in_order
 from streamhmm.schema import Section, located
 
 NO_WEIGHT = 1e-100  # a state with less keeps its parameters
+
+Samples = list[NDArray[Any]]  # observations, for each input
 
 
 class Prior(NamedTuple):
@@ -29,7 +35,9 @@ class Prior(NamedTuple):
 class Emission(ABC):
     """How each state gives rise to the readings of one or more inputs."""
 
-    family: ClassVar[str]
+    family: ClassVar[str]  # its name, in a model file and after `--family`
+    description: ClassVar[str]  # in a fit's report: "a Gaussian" for power
+    rank: ClassVar[int] = 100  # its place in lists of families
     table_type: ClassVar[type[Section]]  # the keys of its table in a model file
 
     @classmethod
@@ -41,6 +49,11 @@ class Emission(ABC):
     def to_table(self, states: Sequence[str]) -> dict[str, Any]:
         """Plain values that `from_table` reads back exactly, without `family`."""
 
+    @classmethod
+    def first_guess(cls, column: ColumnSummary, states: int) -> "Emission":
+        """Where a fit starts: all states alike. Raises if the readings do not suit the family."""
+        raise InputError(f"{column.name}: {cls.family} can be fitted only from a starting model")
+
     def inputs(self, name: str) -> dict[str, Input]:
         """The inputs that it covers, in the order of their columns, when its table has `name`."""
         return {name: Input()}
@@ -49,11 +62,12 @@ class Emission(ABC):
     def log_density(self, values: Floats, out: Floats) -> None:
         """Fill `out`, (steps, states), from encoded `values`, (steps, columns). Missing gives 0.
 
-        A row's result must not depend on the other rows, and is never NaN or +inf.
+        A row's result must not depend on the other rows. It is never NaN or +inf, whatever the
+        values: one that the input could not have given is missing or impossible.
         """
 
     @abstractmethod
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         """Observations for each input, along a path of states."""
 
     @abstractmethod
@@ -61,11 +75,44 @@ class Emission(ABC):
         """Sufficient statistics of `values`, where `weights` is (steps, states).
 
         Under one prior, those of different steps add up, and may be scaled to forget.
+        They are finite, whatever the values.
         """
 
     @abstractmethod
     def refit(self, statistics: Floats, prior: Prior) -> Self:
         """The parameters that suit the statistics best."""
+
+
+class ScalarEmission(Emission):
+    """A family of one input, each of whose parameters is a number for each state."""
+
+    # Each key of its table, and what reads and checks it. A key is an argument and an attribute.
+    parameters: ClassVar[Sequence[tuple[str, Callable[[Any, Sequence[str]], Floats]]]]
+    input_type: ClassVar[type[Input]] = Input
+
+    def __init_subclass__(cls) -> None:
+        keys: dict[str, Any] = {"family": Literal[cls.family]}
+        keys |= {key: Listed for key, _ in cls.parameters}
+        cls.table_type = create_model(f"{cls.__name__}Table", __base__=Section, **keys)
+
+    @classmethod
+    def from_table(cls, table: Any, states: Sequence[str]) -> Self:
+        found = {}
+        for key, read in cls.parameters:
+            with located(key):
+                found[key] = read(getattr(table, key), states)
+        return cls(**found)
+
+    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
+        return {key: by_name(states, getattr(self, key)) for key, _ in self.parameters}
+
+    def inputs(self, name: str) -> dict[str, Input]:
+        return {name: self.input_type()}
+
+
+def within_limits(values: Floats) -> Floats:
+    """With NaN for a value that is too large to learn from."""
+    return np.where(np.abs(values) > MAX_MAGNITUDE, np.nan, values)
 
 
 def padded_rows(rows: Floats) -> Floats:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import FiniteFloat
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import densities, tallies
-from streamhmm.model.emissions.base import Emission, Prior, log, padded_rows, proportions
+from streamhmm.model.column_summary import ColumnSummary
+from streamhmm.model.emissions.base import Emission, Prior, Samples, log, padded_rows, proportions
 from streamhmm.model.inputs import Input, Symbol, SymbolInput
 from streamhmm.model.parameters import Listed, by_name, distributions, in_order
 from streamhmm.schema import Section, located
@@ -29,6 +29,8 @@ class CategoricalTable(Section):
 
 class Categorical(Emission):
     family = "categorical"
+    description = "symbols"
+    rank = 1
     table_type = CategoricalTable
 
     def __init__(
@@ -67,6 +69,11 @@ class Categorical(Emission):
             table["symbols"] = self.symbols
         return table | {"probabilities": by_name(states, self.probabilities)}
 
+    @classmethod
+    def first_guess(cls, column: ColumnSummary, states: int) -> Self:
+        symbols = column.input.symbols or range(max(2, int(column.distinct[-1]) + 1))
+        return cls(np.full((states, len(symbols)), 1 / len(symbols)), symbols)
+
     def inputs(self, name: str) -> dict[str, Input]:
         return {name: SymbolInput(self.symbols) if self.bins is None else Input()}
 
@@ -79,7 +86,7 @@ class Categorical(Emission):
             return values
         return np.where(np.isnan(values), values, self.bins.searchsorted(values, side="right"))
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         drawn = np.empty(len(path), np.intp)
         for state, row in enumerate(self.probabilities):
             here = path == state

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.kernels import scalar_densities
-from streamhmm.model.emissions.base import Emission, Prior
+from streamhmm.kernels import densities
+from streamhmm.model.emissions.base import Emission, Prior, Samples
 from streamhmm.model.inputs import Input, ScoresInput
 from streamhmm.model.parameters import Listed, by_name, distribution, require
 from streamhmm.schema import Section, located
@@ -25,6 +24,8 @@ class Classifier(Emission):
     """By Bayes' rule, score / prior is the likelihood, but for a factor that all states share."""
 
     family = "classifier"
+    description = "a classifier's scores"
+    rank = 8
     table_type = ClassifierTable
 
     def __init__(self, states: Sequence[str], priors: Floats, floor: float = 0.0) -> None:
@@ -50,9 +51,9 @@ class Classifier(Emission):
         return {name: ScoresInput(self.states)}
 
     def log_density(self, values: Floats, out: Floats) -> None:
-        scalar_densities.classifier(values, self.floor, self._log_priors, out)
+        densities.classifier(values, self.floor, self._log_priors, out)
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         """The scores of a classifier that is calibrated and often unsure."""
         draws = random.gamma(len(self.priors) * self.priors + np.eye(len(self.priors))[path])
         return [draws / draws.sum(axis=1, keepdims=True)]

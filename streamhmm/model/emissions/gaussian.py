@@ -1,28 +1,29 @@
 """A number with normal noise."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.kernels import densities
-from streamhmm.model.emissions.base import Emission, Prior, moments, padded_rows, ratio
-from streamhmm.model.parameters import Listed, by_name, numbers, positive
-from streamhmm.schema import Section, located
+from streamhmm.model.column_summary import ColumnSummary
+from streamhmm.model.emissions.base import (
+    Prior,
+    Samples,
+    ScalarEmission,
+    moments,
+    padded_rows,
+    ratio,
+)
+from streamhmm.model.parameters import numbers, positive
 
 
-class GaussianTable(Section):
-    family: Literal["gaussian"]
-    mean: Listed
-    std: Listed
-
-
-class Gaussian(Emission):
+class Gaussian(ScalarEmission):
     family = "gaussian"
-    table_type = GaussianTable
+    description = "a Gaussian"
+    rank = 2
+    parameters = (("mean", numbers), ("std", positive))
 
     def __init__(self, mean: Floats, std: Floats) -> None:
         self.mean = mean
@@ -31,19 +32,13 @@ class Gaussian(Emission):
         self._table = padded_rows(np.array([mean, math.sqrt(0.5) / std, peak]))
 
     @classmethod
-    def from_table(cls, table: GaussianTable, states: Sequence[str]) -> Self:
-        with located("mean"):
-            mean = numbers(table.mean, states)
-        with located("std"):
-            return cls(mean, positive(table.std, states))
-
-    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
-        return {"mean": by_name(states, self.mean), "std": by_name(states, self.std)}
+    def first_guess(cls, column: ColumnSummary, states: int) -> Self:
+        return cls(np.full(states, column.centre), np.full(states, column.spread))
 
     def log_density(self, values: Floats, out: Floats) -> None:
         densities.gaussian(values, self._table, out)
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         return [random.normal(self.mean[path], self.std[path])]
 
     def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:

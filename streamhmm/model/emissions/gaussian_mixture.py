@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
-from streamhmm.kernels import scalar_densities
-from streamhmm.model.emissions.base import Emission, Prior, each_of, log, proportions
+from streamhmm.kernels import densities
+from streamhmm.model.column_summary import ColumnSummary
+from streamhmm.model.emissions.base import Emission, Prior, Samples, each_of, log, proportions
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.emissions.gaussian import Gaussian
 from streamhmm.model.emissions.multivariate_gaussian import (
@@ -29,6 +29,8 @@ from streamhmm.model.parameters import (
 )
 from streamhmm.schema import Section, located
 
+_COMPONENTS = 3  # of a fitted mixture
+
 
 class GaussianMixtureTable(Section):
     family: Literal["gaussian_mixture"]
@@ -41,6 +43,8 @@ class GaussianMixtureTable(Section):
 
 class GaussianMixture(Emission):
     family = "gaussian_mixture"
+    description = "a mixture of Gaussians"
+    rank = 7
     table_type = GaussianMixtureTable
 
     def __init__(self, weights: Floats, components: Gaussian | MultivariateGaussian) -> None:
@@ -83,25 +87,36 @@ class GaussianMixture(Emission):
             return table | {"std": by_state(parts.std)}
         return {"inputs": list(parts.names), **table, "covariance": by_state(parts.covariance)}
 
+    @classmethod
+    def first_guess(cls, column: ColumnSummary, states: int) -> Gaussian:
+        """One Gaussian, for `split` to divide once the states differ."""
+        return Gaussian.first_guess(column, states)
+
+    @classmethod
+    def split(cls, whole: Gaussian) -> Self:
+        means = whole.mean[:, None] + whole.std[:, None] * np.linspace(-1, 1, _COMPONENTS)
+        components = Gaussian(means.ravel(), whole.std.repeat(_COMPONENTS) / 2)
+        return cls(np.full(means.shape, 1 / _COMPONENTS), components)
+
     def inputs(self, name: str) -> dict[str, Input]:
         return self.components.inputs(name)
 
     def log_density(self, values: Floats, out: Floats) -> None:
-        scalar_densities.mixture(values, self._parts(values), self._log_weights, out)
+        densities.mixture(values, self._parts(values), self._log_weights, out)
 
     def _parts(self, values: Floats) -> Floats:
         parts = np.empty((len(values), self.weights.size))
         self.components.log_density(values, parts)
         return parts.reshape(len(values), *self.weights.shape)
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         (chosen,) = Categorical(self.weights).sample(path, random)
         return self.components.sample(path * self.weights.shape[1] + chosen, random)
 
     def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
         """Those of the components, among which each state's weight is shared out."""
         parts, whole = self._parts(values), np.empty_like(weights)
-        scalar_densities.mixture(values, parts, self._log_weights, whole)
+        densities.mixture(values, parts, self._log_weights, whole)
         whole[whole == -np.inf] = 0
         shares = np.exp(parts + self._log_weights - whole[:, :, None]) * weights[:, :, None]
         return self.components.statistics(values, shares.reshape(-1, self.weights.size), prior)

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
-from streamhmm.kernels import scalar_densities
-from streamhmm.model.emissions.base import Emission, Prior, each_of, ratio
+from streamhmm.kernels import densities
+from streamhmm.model.emissions.base import Emission, Prior, Samples, each_of, ratio, within_limits
 from streamhmm.model.inputs import Input
 from streamhmm.model.parameters import Listed, by_name, distinct, numbers, require
 from streamhmm.schema import Section, located
@@ -35,6 +34,8 @@ class MultivariateGaussianTable(Section):
 
 class MultivariateGaussian(Emission):
     family = "multivariate_gaussian"
+    description = "a joint Gaussian"
+    rank = 6
     table_type = MultivariateGaussianTable
 
     def __init__(self, names: Sequence[str], mean: Floats, covariance: Floats) -> None:
@@ -71,9 +72,7 @@ class MultivariateGaussian(Emission):
     def log_density(self, values: Floats, out: Floats) -> None:
         for seen, rows in _by_pattern(values):
             part = out[rows]
-            scalar_densities.joint_gaussian(
-                values[rows], seen, self.mean, *self._marginal(seen), part
-            )
+            densities.joint_gaussian(values[rows], seen, self.mean, *self._marginal(seen), part)
             out[rows] = part
 
     def _marginal(self, seen: Indices) -> tuple[Floats, Floats]:
@@ -87,7 +86,7 @@ class MultivariateGaussian(Emission):
             found = self._marginals[seen.tobytes()] = whitening, 0.0 - widths.sum(axis=1)
         return found
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         drawn = random.standard_normal((len(path), len(self.names)))
         for state, factor in enumerate(np.linalg.cholesky(self._each)):
             drawn[path == state] = self.mean[state] + drawn[path == state] @ factor.T
@@ -98,7 +97,7 @@ class MultivariateGaussian(Emission):
 
         A missing number counts as its expectation given the others, with the variance that is left.
         """
-        size = len(self.names)
+        size, values = len(self.names), within_limits(values)
         sums = np.zeros((len(self.mean), size + 1, size + 1))
         for seen, rows in _by_pattern(values):
             if not len(seen):

@@ -1,55 +1,50 @@
 """A count of events."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
+from streamhmm.errors import InputError
 from streamhmm.kernels import densities
-from streamhmm.model.emissions.base import Emission, Prior, log, moments, ratio
-from streamhmm.model.inputs import CountInput, Input
-from streamhmm.model.parameters import Listed, by_name, numbers, require
-from streamhmm.schema import Section, located
-
-_LARGEST_COUNT = 1e300  # the log of a larger one's factorial overflows
+from streamhmm.model.column_summary import ColumnSummary
+from streamhmm.model.emissions.base import Prior, Samples, ScalarEmission, log, moments, ratio
+from streamhmm.model.inputs import CountInput
+from streamhmm.model.parameters import numbers, require
 
 
-class PoissonTable(Section):
-    family: Literal["poisson"]
-    rate: Listed
+def _rates(given: Any, states: Sequence[str]) -> Floats:
+    rate = numbers(given, states)
+    require(rate >= 0, rate, states, "0 or more")
+    return rate
 
 
-class Poisson(Emission):
+class Poisson(ScalarEmission):
     family = "poisson"
-    table_type = PoissonTable
+    description = "Poisson counts"
+    rank = 3
+    parameters = (("rate", _rates),)
+    input_type = CountInput
 
     def __init__(self, rate: Floats) -> None:
         self.rate = rate
         self._table = np.array([rate, log(rate)])
 
     @classmethod
-    def from_table(cls, table: PoissonTable, states: Sequence[str]) -> Self:
-        with located("rate"):
-            rate = numbers(table.rate, states)
-            require(rate >= 0, rate, states, "0 or more")
-        return cls(rate)
-
-    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
-        return {"rate": by_name(states, self.rate)}
-
-    def inputs(self, name: str) -> dict[str, Input]:
-        return {name: CountInput()}
+    def first_guess(cls, column: ColumnSummary, states: int) -> Self:
+        if not column.is_count:
+            raise InputError(f"{column.name}: poisson needs counts (whole numbers, 0 or more)")
+        return cls(np.full(states, column.present.mean() or 1.0))
 
     def log_density(self, values: Floats, out: Floats) -> None:
-        densities.poisson(np.minimum(values, _LARGEST_COUNT), self._table, out)
+        densities.poisson(values, self._table, out)
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         return [random.poisson(self.rate[path])]
 
     def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
-        return moments(values, 0.0, weights)[:2]
+        return moments(np.where(values >= 0, values, np.nan), 0.0, weights)[:2]
 
     def refit(self, statistics: Floats, prior: Prior) -> Self:
         weight, events = statistics

@@ -2,32 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhmm.arrays import Floats, Indices
-from streamhmm.kernels import scalar_densities
-from streamhmm.model.emissions.base import Emission, Prior, moments, ratio
-from streamhmm.model.parameters import Listed, by_name, numbers, positive, require
-from streamhmm.schema import Section, located
+from streamhmm.kernels import densities
+from streamhmm.model.column_summary import ColumnSummary
+from streamhmm.model.emissions.base import Prior, Samples, ScalarEmission, moments, ratio
+from streamhmm.model.parameters import numbers, positive, require
 
 _MOST_DF = 1e6  # beyond it, the difference of two log-gammas loses its digits
-_FITTED_DF = (1.0, 200.0)
+_FIRST_DF, _FITTED_DF = 4.0, (1.0, 200.0)
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
-class StudentTTable(Section):
-    family: Literal["student_t"]
-    mean: Listed
-    scale: Listed
-    df: Listed
+def _degrees(given: Any, states: Sequence[str]) -> Floats:
+    df = positive(given, states)
+    require(df <= _MOST_DF, df, states, "a million at most; or use the gaussian family")
+    return df
 
 
-class StudentT(Emission):
+class StudentT(ScalarEmission):
     family = "student_t"
-    table_type = StudentTTable
+    description = "heavy tails (Student's t)"
+    rank = 5
+    parameters = (("mean", numbers), ("scale", positive), ("df", _degrees))
 
     def __init__(self, mean: Floats, scale: Floats, df: Floats) -> None:
         self.mean = mean
@@ -38,29 +38,20 @@ class StudentT(Emission):
         self._table = np.array([mean, width, power, peak])
 
     @classmethod
-    def from_table(cls, table: StudentTTable, states: Sequence[str]) -> Self:
-        with located("mean"):
-            mean = numbers(table.mean, states)
-        with located("scale"):
-            scale = positive(table.scale, states)
-        with located("df"):
-            df = positive(table.df, states)
-            require(df <= _MOST_DF, df, states, "a million at most; or use the gaussian family")
-        return cls(mean, scale, df)
-
-    def to_table(self, states: Sequence[str]) -> dict[str, Any]:
-        parameters = {"mean": self.mean, "scale": self.scale, "df": self.df}
-        return {key: by_name(states, values) for key, values in parameters.items()}
+    def first_guess(cls, column: ColumnSummary, states: int) -> Self:
+        return cls(*(np.full(states, each) for each in (column.centre, column.spread, _FIRST_DF)))
 
     def log_density(self, values: Floats, out: Floats) -> None:
-        scalar_densities.student_t(values, self._table, out)
+        densities.student_t(values, self._table, out)
 
-    def sample(self, path: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def sample(self, path: Indices, random: np.random.Generator) -> Samples:
         return [self.mean[path] + self.scale[path] * random.standard_t(self.df[path])]
 
     def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
         """A t is a Gaussian whose precision is drawn anew for each reading."""
-        precision = (self.df + 1) / (self.df + ((values - self.mean) / self.scale) ** 2)
+        reach = self.scale * 1e150  # the square of a greater distance overflows
+        distance = np.clip(values - self.mean, -reach, reach) / self.scale
+        precision = (self.df + 1) / (self.df + distance**2)
         unevenness = precision - np.log(precision) - 1 + _log_less_digamma((self.df + 1) / 2)
         return np.vstack(
             [

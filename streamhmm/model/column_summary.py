@@ -6,9 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from streamhmm.arrays import Floats
-from streamhmm.errors import InputError
-from streamhmm.learning.dataset import Dataset
-from streamhmm.limits import MAX_MAGNITUDE
 from streamhmm.model.inputs import Input
 
 MOST_CODES = 64
@@ -73,21 +70,3 @@ class ColumnSummary:
         steps = np.abs(np.diff(self.present))
         jitter = float(np.median(steps[steps > 0]))
         return max(min(self.spread / 100, jitter / 4), _ROUNDING * self.resolution, _LEAST_FLOOR)
-
-
-def columns_of(data: Dataset) -> list[ColumnSummary]:
-    owners = [(name, input) for name, input in data.inputs.items() for _ in range(input.width)]
-    columns = [
-        ColumnSummary(name, input, values[~np.isnan(values)])
-        for (name, input), values in zip(owners, data.values.T, strict=True)
-    ]
-    for column in columns:
-        if (largest := np.abs(column.present).max(initial=0)) > MAX_MAGNITUDE:
-            raise InputError(f"{column.name}: has a reading of size {largest:g}, too large to fit")
-    return columns
-
-
-def measurements_together(data: Dataset) -> Dataset:
-    """A joint Gaussian covers neighbouring columns, so put switches and symbols after the rest."""
-    columns = sorted(columns_of(data), key=lambda c: c.input.symbols is not None or c.is_few)
-    return data.rearranged([column.name for column in columns])
