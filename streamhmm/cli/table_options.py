@@ -44,54 +44,31 @@ def _encoding(name: str) -> str:
     return name
 
 
-# Their Python names have a prefix, so that a command is free to have its own `inputs` or `time`.
+def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
+    """Its Python name has a prefix, so that a command is free to have its own `time`."""
+    return click.option(
+        name, f"table_{name[2:].replace('-', '_')}", metavar=metavar, help=help, **more
+    )
+
+
 _FLAGS = (
-    click.option(
-        "--columns",
-        "table_columns",
-        type=_names,
-        metavar="A,B,...",
-        help="Name the columns, in order.",
-    ),
-    click.option(
+    _flag("--columns", "A,B,...", "Name the columns, in order.", type=_names),
+    _flag(
         "--input",
-        "table_inputs",
+        "NAME=COLUMN",
+        "Read an input from a column of another name. Can be repeated.",
         type=_pair,
         multiple=True,
-        metavar="NAME=COLUMN",
-        help="Read an input from a column of another name. Can be repeated.",
     ),
-    click.option(
-        "--time",
-        "table_time",
-        metavar="COLUMN",
-        help="The times, if their name is not a usual one.",
-    ),
-    click.option(
-        "--stream", "table_stream", metavar="COLUMN", help="The column that tells streams apart."
-    ),
-    click.option(
-        "--timezone",
-        "table_timezone",
-        type=_zone,
-        metavar="ZONE",
-        help="For times without a zone. Default: this machine's.",
-    ),
-    click.option(
-        "--date-format",
-        "table_date_format",
-        metavar="PATTERN",
-        help="A strftime pattern, or epoch, or excel.",
-    ),
+    _flag("--time", "COLUMN", "The times, if their name is not a usual one."),
+    _flag("--stream", "COLUMN", "The column that tells streams apart."),
+    _flag("--timezone", "ZONE", "For times without a zone. Default: this machine's.", type=_zone),
+    _flag("--date-format", "PATTERN", "A strftime pattern, or epoch, or excel."),
     click.option(
         "--day-first/--month-first", "table_day_first", default=None, help="How to read 01/02/2026."
     ),
-    click.option(
-        "--decimal", "table_decimal", type=_mark, metavar="point|comma", help="How to read 1,234."
-    ),
-    click.option(
-        "--encoding", "table_encoding", type=_encoding, metavar="NAME", help="Default: UTF-8."
-    ),
+    _flag("--decimal", "point|comma", "How to read 1,234.", type=_mark),
+    _flag("--encoding", "NAME", "Default: UTF-8.", type=_encoding),
 )
 
 
@@ -100,8 +77,8 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
+        arguments["table_inputs"] = dict(arguments.pop("table_input"))
         flags = {field.name: arguments.pop(f"table_{field.name}") for field in fields(TableOptions)}
-        flags["inputs"] = dict(flags["inputs"])
         given = {name: value for name, value in flags.items() if value is not None}
         command(options=TableOptions(**given), **arguments)
 

@@ -158,7 +158,7 @@ def log_likelihood(model: Model, data: Dataset) -> float:
 def sequences(model: Model, data: Dataset) -> Iterator[whole.Sequence]:
     """In which a label rules out every other state."""
     expanded = model.expanded
-    values = _quickly_weighed(model, data)
+    values = _values_to_reevaluate(model, data)
     if values is None:
         evidence = model.evidence(data.values)
         if data.labels is not None:
@@ -173,7 +173,7 @@ def sequences(model: Model, data: Dataset) -> Iterator[whole.Sequence]:
         yield replace(sequence, opening=expanded.ignorance) if data.midway else sequence
 
 
-def _quickly_weighed(model: Model, data: Dataset) -> NDArray[Any] | None:
+def _values_to_reevaluate(model: Model, data: Dataset) -> NDArray[Any] | None:
     """The values, if weighing them in the cache on both passes beats keeping their evidence."""
     if data.labels is not None:
         return None

@@ -77,9 +77,9 @@ def evaluate_dataset(model: Model, data: Dataset) -> Evaluation:
         names, truth = model.states, states_of_labels(data.states, model.states)[data.labels[known]]
 
     sequence = data.starts.searchsorted(known, side="right")
-    judge = _Judge(names, truth, known, np.diff(sequence) == 0, data.times)
-    live, path, memoryless = (judge.score(answer[known]) for answer in answers)
-    return Evaluation(len(known), len(judge.changes(truth)), live, path, memoryless, matched)
+    scorer = _Scorer(names, truth, known, np.diff(sequence) == 0, data.times)
+    live, path, memoryless = (scorer.score(answer[known]) for answer in answers)
+    return Evaluation(len(known), len(scorer.changes(truth)), live, path, memoryless, matched)
 
 
 def _are_unnamed(model: Model, labels: Sequence[str]) -> bool:
@@ -93,7 +93,7 @@ def _pairs(rows: Indices, columns: Indices, height: int, width: int) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
-class _Judge:
+class _Scorer:
     """Its arrays run over the labelled steps."""
 
     names: Sequence[str]

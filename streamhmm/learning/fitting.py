@@ -62,6 +62,25 @@ class Fit:
     trials: list[Trial] = field(repr=False)
     notes: list[str]
 
+    def report(self) -> str:
+        """How a model came about, for its user and for the top of its file."""
+        counts = (
+            f"{self.steps:,} steps; sequences: {self.sequences:,}; labels: {self.labelled_steps:,}"
+        )
+        lines = [
+            f"Fitted to {counts}",
+            f"States: {', '.join(self.model.states)}",
+            f"Emissions: {self.description}",
+            *(
+                [f"Chosen from {len(self.trials)} forms, on held-out stretches"]
+                if self.trials
+                else []
+            ),
+            f"Log-likelihood: {self.log_likelihood:.3f}, with the best start for this data",
+            f"As saved, to join a stream midway: {self.saved_log_likelihood:.3f}",
+        ]
+        return "\n".join([*lines, *(f"Note: {text}" for text in self.notes)])
+
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON."""
         score = "mistakes_per_step" if self.labelled_steps else "log_likelihood_per_step"
@@ -167,7 +186,7 @@ class _Job:
             model, data, options.iterations, options.tolerance, on_iteration
         )
         best = posterior.log_likelihood if data.labels is None else log_likelihood(model, data)
-        self._remark(model, posterior.occupancy, posterior.transitions, converged)
+        self._add_notes(model, posterior.occupancy, posterior.transitions, converged)
 
         if not options.exact:
             allowed = np.ones(len(model.states)) if start is None else start.initial > 0
@@ -244,7 +263,7 @@ class _Job:
                 f"fit on {MAX_CELLS // states:,} steps at most"
             )
 
-    def _remark(self, model: Model, occupancy: Floats, moves: Floats, converged: bool) -> None:
+    def _add_notes(self, model: Model, occupancy: Floats, moves: Floats, converged: bool) -> None:
         notes = self.notes
         if not converged:
             notes.append(f"was still improving after {self.options.iterations} iterations")

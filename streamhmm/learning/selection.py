@@ -72,21 +72,21 @@ class Search:
         return list(islice(guesses(self.columns, data, size, self.random), count))
 
     def from_clusterings(
-        self, form: Form, data: Dataset, size: int, clusterings: Sequence[Indices], finalists: int
+        self, form: Form, data: Dataset, size: int, clusterings: Sequence[Indices], long_runs: int
     ) -> Trained:
         """A short run from each start, and a long one from the best few."""
         trainer, names = self.trainer(form), [f"s{index}" for index in range(size)]
-        heats = []
+        short_runs = []
         for clusters in clusterings:
             model = self.seeded(form, data, names, np.eye(size)[clusters])
             model, posterior, *_ = trainer.train(model, data, _SHORT_RUN)
-            heats.append((posterior.log_likelihood, model))
-        heats.sort(key=lambda heat: -heat[0])
-        finals = (
+            short_runs.append((posterior.log_likelihood, model))
+        short_runs.sort(key=lambda run: -run[0])
+        finished = (
             trainer.train(model, data, _LONG_RUN, 1e-5 * len(data))
-            for _, model in heats[:finalists]
+            for _, model in short_runs[:long_runs]
         )
-        return max(finals, key=lambda final: final.posterior.log_likelihood)
+        return max(finished, key=lambda run: run.posterior.log_likelihood)
 
     def try_with_labels(self, form: Form, data: Dataset) -> Trial:
         """A mistake is a wrong step, or a change of state beyond the true number."""
@@ -158,9 +158,9 @@ class Search:
 
 def _least_wrong(trials: Sequence[Trial]) -> Trial:
     """The first, unless others beat it; then the plainest of them within luck of their best."""
-    rivals = [trial for trial in trials if _errs_less(trial, trials[0])] or trials[:1]
-    fewest = min(sum(trial.mistakes) for trial in rivals)
-    return next(trial for trial in rivals if sum(trial.mistakes) <= fewest + math.sqrt(fewest))
+    better = [trial for trial in trials if _errs_less(trial, trials[0])] or trials[:1]
+    fewest = min(sum(trial.mistakes) for trial in better)
+    return next(trial for trial in better if sum(trial.mistakes) <= fewest + math.sqrt(fewest))
 
 
 def _errs_less(new: Trial, old: Trial) -> bool:

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from streamhmm.arrays import Floats, Indices
 from streamhmm.model.model import Model
 from streamhmm.pictures.outline import Axis, Outline, colours, columns_of, outline, stays
-from streamhmm.pictures.plot_data import Story
+from streamhmm.pictures.plot_data import PlotData
 
 _INCHES, _DOTS_PER_INCH = 12, 130
 _ROOM = _INCHES * _DOTS_PER_INCH
@@ -37,28 +37,28 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def save_picture(model: Model, story: Story, target: BinaryIO, kind: str) -> None:
+def save_picture(model: Model, plotted: PlotData, target: BinaryIO, kind: str) -> None:
     with matplotlib.rc_context(_STYLE):
-        figure = draw(model, story)
+        figure = draw(model, plotted)
         figure.savefig(target, format=kind, dpi=_DOTS_PER_INCH, metadata={"Date": None})
 
 
-def draw(model: Model, story: Story) -> Figure:
+def draw(model: Model, plotted: PlotData) -> Figure:
     inputs = columns_of(model)[:_MOST_INPUTS]
-    bands: dict[str, tuple[Sequence[str], Indices]] = {"Decoded path": (model.states, story.path)}
-    if story.labels:
-        bands["Labels"] = story.labels
+    bands: dict[str, tuple[Sequence[str], Indices]] = {"Decoded path": (model.states, plotted.path)}
+    if plotted.labels:
+        bands["Labels"] = plotted.labels
     heights = [1.6 if len(inputs) == 1 else 1.0] * len(inputs) + [1.3]
     heights += [0.22 * min(len(names), _MOST_NAMES) for names, _ in bands.values()]
     figure = Figure((_INCHES, sum(heights) + 0.45 * len(heights) + 0.6), layout="constrained")
-    figure.suptitle(_short(story.title, 100))
+    figure.suptitle(_short(plotted.title, 100))
     panels = iter(figure.subplots(len(heights), sharex=True, height_ratios=heights))
 
-    axis = story.axis
+    axis = plotted.axis
     is_dated = axis.is_time and _CALENDAR[0] < abs(axis.edges).max() < _CALENDAR[1]
     if is_dated:  # Matplotlib counts dates in days.
         axis = axis._replace(edges=axis.edges / 86400)
-    groups = outline(axis, story.values, story.probabilities, _ROOM)
+    groups = outline(axis, plotted.values, plotted.probabilities, _ROOM)
     for column, (name, symbols) in enumerate(inputs):
         _readings(next(panels), groups, column, name, symbols)
     _probabilities(next(panels), groups)
@@ -67,7 +67,7 @@ def draw(model: Model, story: Story) -> Figure:
     lowest = figure.axes[-1]
     lowest.set_xlim(axis.edges[0], axis.edges[-1])
     if is_dated:
-        _date_scale(lowest, axis.edges[0], story.zone or tzlocal())
+        _date_scale(lowest, axis.edges[0], plotted.zone or tzlocal())
     else:
         _number_scale(lowest, axis)
     return figure

@@ -24,7 +24,7 @@ class Labels(NamedTuple):
     codes: Indices  # -1 where there is none
 
 
-class Story(NamedTuple):
+class PlotData(NamedTuple):
     title: str
     notes: list[str]  # what the picture leaves out
     axis: Axis
@@ -61,7 +61,7 @@ class _Times:
         return axis
 
 
-def read_story(model: Model, table: Table, label: str | None, only: str | None) -> Story:
+def read_plot_data(model: Model, table: Table, label: str | None, only: str | None) -> PlotData:
     streams: dict[str, None] = {}
     parts, words, times = [], [], _Times(table)
     for readings, steps, path in decode_table(model, table, label=label):
@@ -88,7 +88,7 @@ def read_story(model: Model, table: Table, label: str | None, only: str | None) 
             f"{table.name}: drew {quoted(drawn)}, the first of {len(streams)} streams;"
             " choose another with --only"
         )
-    return Story(
+    return PlotData(
         Path(table.name).name + (f": {drawn}" if drawn else ""),
         notes,
         axis,

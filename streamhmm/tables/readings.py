@@ -23,6 +23,7 @@ _CELLS_AT_ONCE = 1 << 20  # rows times states
 _PLAIN_NAMES = ("value", "values", "val", "reading", "observation", "measurement", "payload")
 
 Aliases = Mapping[str, Sequence[str]]  # further names that an input's column may have
+Columns = Mapping[str, list[str]]  # by input
 
 
 class Readings(NamedTuple):
@@ -48,9 +49,7 @@ def open_for_model(
     return open_table(path, options, names=names, symbols=symbols, on_progress=on_progress)
 
 
-def input_columns(
-    model: Model, table: Table, aliases: Aliases | None = None
-) -> dict[str, list[str]]:
+def input_columns(model: Model, table: Table, aliases: Aliases | None = None) -> Columns:
     """The column of each input; for a classifier, one for each state."""
     choices = _column_choices(model, aliases)
     by_key = {name_key(names[0]): part for part, names in choices.items()}
@@ -80,14 +79,17 @@ def read_readings(
     columns = input_columns(model, table)
     rows = min(CHUNK_ROWS, _CELLS_AT_ONCE // len(model.expanded.initial))
     for chunk in table.chunks(rows):
-        values = [encode_columns(input, chunk, columns[n]) for n, input in model.inputs.items()]
         yield Readings(
-            np.column_stack(values),
+            encode_inputs(model.inputs, chunk, columns),
             chunk.times() if times or model.continuous else None,
             chunk.streams(),
             None if label is None else chunk.text(label, model.states),
             chunk,
         )
+
+
+def encode_inputs(inputs: Mapping[str, Input], chunk: Chunk, columns: Columns) -> Floats:
+    return np.column_stack([encode_columns(each, chunk, columns[n]) for n, each in inputs.items()])
 
 
 def encode_columns(input: Input, chunk: Chunk, columns: list[str]) -> Floats:

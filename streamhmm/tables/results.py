@@ -11,12 +11,12 @@ from streamhmm.tables.decoding import Decoded
 
 def write_decoded(chunks: Iterable[Decoded], states: Sequence[str], target: BinaryIO) -> int:
     """Returns the number of readings that were impossible under the model."""
-    names = _inert(pl.Series(states))
+    names = _escape_formulas(pl.Series(states))
     impossible = 0
     for number, (readings, steps, path) in enumerate(chunks):
         echoed = {"stream": readings.streams, "time": readings.chunk.time_text()}
         columns = {
-            **{name: _inert(text) for name, text in echoed.items() if text is not None},
+            **{name: _escape_formulas(text) for name, text in echoed.items() if text is not None},
             "step": steps.step,
             "state": names.gather(path),
             "filtered_state": names.gather(steps.probabilities.argmax(axis=1)),
@@ -31,7 +31,7 @@ def write_decoded(chunks: Iterable[Decoded], states: Sequence[str], target: Bina
     return impossible
 
 
-def _inert(text: pl.Series) -> pl.Series:
+def _escape_formulas(text: pl.Series) -> pl.Series:
     """With a ' before whatever a spreadsheet would run as a formula."""
     risky = text.str.contains(r"^[-+=@\t\r]")
     if not risky.any():

@@ -11,7 +11,7 @@ from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.model.saving import toml_key, toml_value
 from streamhmm.protocol.filters import matches
-from streamhmm.protocol.topics import Pattern
+from streamhmm.protocol.topics import Pattern, as_level
 from streamhmm.schema import format_duration
 from streamhmm.training.survey import Signal
 
@@ -50,40 +50,44 @@ class Pick(NamedTuple):
     signals: list[Signal]
 
 
-def pick_inputs(wishes: Sequence[str], signals: Sequence[Signal]) -> dict[str, Pick]:
-    """By input name. A wish is [NAME=], then a place in the list, a topic, a field or both."""
+def pick_inputs(requests: Sequence[str], signals: Sequence[Signal]) -> dict[str, Pick]:
+    """By input name. A request is [NAME=], then a place in the list, a topic, a field or both."""
     picks: dict[str, Pick] = {}
-    for wish in wishes:
-        named = re.fullmatch(r"([\w-]+)=(.+)", wish.strip())
-        pick = _find(named[2] if named else wish.strip(), signals)
+    for request in requests:
+        named = re.fullmatch(r"([\w-]+)=(.+)", request.strip())
+        pick = _find(named[2] if named else request.strip(), signals)
         words = [*pick.topic.split("/"), *(pick.field or "").split(".")]
         telling = [word for word in words if word and word.lower() not in _VAGUE_NAMES] or ["value"]
         choices = [named[1]] if named else [telling[-1], "_".join(telling[-2:]), "_".join(telling)]
         if (name := next((each for each in choices if each not in picks), None)) is None:
-            raise InputError(f"--pick {quoted(wish)}: needs a name of its own, as in NAME={wish}")
+            raise InputError(
+                f"--pick {quoted(request)}: needs a name of its own, as in NAME={request}"
+            )
         picks[name] = pick
     return picks
 
 
-def _find(wish: str, signals: Sequence[Signal]) -> Pick:
-    if wish.isdecimal() and 1 <= int(wish) <= len(signals):
-        signal = signals[int(wish) - 1]
+def _find(request: str, signals: Sequence[Signal]) -> Pick:
+    if request.isdecimal() and 1 <= int(request) <= len(signals):
+        signal = signals[int(request) - 1]
         return Pick(signal.topic, signal.field, [signal])
-    topic, _, field = wish.partition("#")
+    topic, _, field = request.partition("#")
     filter = Pattern(topic).filter if topic else "#"
     found = [s for s in signals if matches(filter, s.topic) and (not field or s.field == field)]
     if found and topic and len({signal.field for signal in found}) == 1:
         return Pick(topic, found[0].field, found)
-    found = found or [s for s in signals if wish in (s.field, (s.field or "").rpartition(".")[2])]
+    found = found or [
+        s for s in signals if request in (s.field, (s.field or "").rpartition(".")[2])
+    ]
     if len(found) == 1:
         return Pick(found[0].topic, found[0].field, found)
     problem = "could be several" if found else "is not in the recording"
     raise InputError(
-        f"--pick {quoted(wish)}: {problem}; {suggestion(wish, (s.name for s in found or signals))}"
+        f"--pick {quoted(request)}: {problem}; {suggestion(request, (s.name for s in found or signals))}"
     )
 
 
-class _Rhythm(NamedTuple):
+class _Timing(NamedTuple):
     gaps: Floats
     on_change: bool
 
@@ -97,12 +101,12 @@ class _Rhythm(NamedTuple):
         return bool(self.gaps[self.gaps < 2.5 * self.usual].sum() > 0.8 * self.gaps.sum())
 
 
-def _rhythm(pick: Pick, stamped: bool) -> _Rhythm:
+def _timing(pick: Pick, stamped: bool) -> _Timing:
     gaps = np.concatenate([signal.gaps(stamped) for signal in pick.signals])
     if not (gaps > 0).any():
         raise InputError(f"{pick.signals[0].name}: has too few messages to show how it reports")
     repeats, messages = np.sum([(s.repeats, s.messages) for s in pick.signals], axis=0)
-    return _Rhythm(gaps[gaps > 0], on_change=bool(repeats < 0.05 * messages))
+    return _Timing(gaps[gaps > 0], on_change=bool(repeats < 0.05 * messages))
 
 
 def _has_good_clock(signal: Signal) -> bool:
@@ -114,15 +118,20 @@ def _has_good_clock(signal: Signal) -> bool:
 
 
 def draft_config(
-    name: str, picks: Mapping[str, Pick], signals: Sequence[Signal], model: str, broker: str | None
+    name: str | None,
+    picks: Mapping[str, Pick],
+    signals: Sequence[Signal],
+    model: str,
+    broker: str | None,
 ) -> str:
-    """The text of a config with one decoder."""
+    """The text of a config with one decoder, by default named after its first input."""
+    name = name or as_level(next(iter(picks))).replace("%", "_")
     everything = [signal for pick in picks.values() for signal in pick.signals]
     stamped = all(map(_has_good_clock, everything))
-    rhythms = {input: _rhythm(pick, stamped) for input, pick in picks.items()}
+    timings = {input: _timing(pick, stamped) for input, pick in picks.items()}
     together = len({(p.topic, sum(s.messages for s in p.signals)) for p in picks.values()}) == 1
-    steady = all(r.is_steady for r in rhythms.values()) or any(s.batched for s in everything)
-    tick = None if together and steady else _tick(list(rhythms.values()))
+    steady = all(r.is_steady for r in timings.values()) or any(s.batched for s in everything)
+    tick = None if together and steady else _tick(list(timings.values()))
 
     decoder = f"decoders.{toml_key(name)}"
     lines = ["[broker]", _line("url", broker), ""] if broker else []
@@ -139,23 +148,23 @@ def draft_config(
         if stamped:
             lines.append(_line("time_field", pick.signals[0].time_field))
         if tick:
-            lines.append(_hold(rhythms[input], tick))
+            lines.append(_hold(timings[input], tick))
             if availability := _availability(pick, signals):
                 lines.append(_line("availability_topic", availability, "offline ends the hold"))
     return "\n".join(lines) + "\n"
 
 
-def _tick(rhythms: Sequence[_Rhythm]) -> float:
+def _tick(timings: Sequence[_Timing]) -> float:
     """As quick as the quickest input, which for an uneven one is its pace in a busy spell."""
-    pace = min(r.usual if r.is_steady else float(np.quantile(r.gaps, 0.25)) for r in rhythms)
-    pace = max(pace, max(float(r.gaps.sum()) for r in rhythms) / _MOST_TICKS)
+    pace = min(r.usual if r.is_steady else float(np.quantile(r.gaps, 0.25)) for r in timings)
+    pace = max(pace, max(float(r.gaps.sum()) for r in timings) / _MOST_TICKS)
     return min(_PERIODS, key=lambda period: abs(math.log(period / pace)))
 
 
-def _hold(rhythm: _Rhythm, tick: float) -> str:
-    if rhythm.on_change and not rhythm.is_steady:
+def _hold(timing: _Timing, tick: float) -> str:
+    if timing.on_change and not timing.is_steady:
         return _line("hold", "forever", "it reports only changes, so silence means no change")
-    silence = 3 * rhythm.usual if rhythm.is_steady else 1.5 * float(rhythm.gaps.max())
+    silence = 3 * timing.usual if timing.is_steady else 1.5 * float(timing.gaps.max())
     hold = next((p for p in _PERIODS if p >= max(tick, silence)), math.ceil(silence / 3600) * 3600)
     return _line("hold", format_duration(hold), "after a longer silence, it counts as missing")
 

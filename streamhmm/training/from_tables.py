@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,61 +15,82 @@ from streamhmm.model.inputs import Input, SymbolInput
 from streamhmm.model.model import Model
 from streamhmm.schema import located
 from streamhmm.tables.options import TableOptions
-from streamhmm.tables.readings import encode_columns, input_columns, open_for_model
+from streamhmm.tables.readings import Columns, encode_inputs, input_columns, open_for_model
 from streamhmm.tables.table import Table, open_table
 from streamhmm.training.steps import FileSteps, Gathered
 
 
-def gather_for_model(
-    model: Model,
-    paths: Sequence[Path],
-    options: TableOptions,
-    label: str | None,
-    needs_times: bool,
-    on_progress: OnProgress,
-) -> Gathered:
-    gathered = Gathered(model.inputs)
-    for path in paths:
-        with open_for_model(model, path, options, on_progress) as table:
-            columns = input_columns(model, table)
-            gathered.files.append(_steps(table, model.inputs, columns, label, needs_times))
-    return gathered
+class TableFiles(NamedTuple):
+    paths: Sequence[Path]
+    options: TableOptions
+    label: str | None
+    needs_times: bool
+    report: OnProgress
 
+    def for_model(self, model: Model) -> Gathered:
+        gathered = Gathered(model.inputs)
+        for path in self.paths:
+            with open_for_model(model, path, self.options, self.report) as table:
+                gathered.files.append(self._steps(table, model.inputs, input_columns(model, table)))
+        return gathered
 
-def gather_new(
-    names: Sequence[str],
-    symbols: Mapping[str, Sequence[str]],
-    paths: Sequence[Path],
-    options: TableOptions,
-    label: str | None,
-    needs_times: bool,
-    on_progress: OnProgress,
-) -> Gathered:
-    """With an input for each of `names`, of the kind that its cells show."""
-    names = list(dict.fromkeys([*names, *options.inputs]))
-    expected = [*(options.inputs.get(name, name) for name in names), *([label] if label else [])]
-    with ExitStack() as stack:
-        tables = [
-            stack.enter_context(open_table(path, options, names=expected, on_progress=on_progress))
-            for path in paths
+    def for_inputs(self, names: Sequence[str], symbols: Mapping[str, Sequence[str]]) -> Gathered:
+        """With an input for each of `names`, of the kind that its cells show."""
+        options, label = self.options, self.label
+        names = list(dict.fromkeys([*names, *options.inputs]))
+        expected = [
+            *(options.inputs.get(name, name) for name in names),
+            *([label] if label else []),
         ]
-        names = names or [_only_column(tables[0], label)]
-        columns = [{n: [table.column(options.inputs.get(n, n))] for n in names} for table in tables]
-        if label and [tables[0].column(label)] in columns[0].values():
-            raise InputError(f"{quoted(label)} cannot be both the label and an input")
-        for name in symbols.keys() - set(names):
-            raise InputError(f"--symbols: {quoted(name)} is not one of the inputs")
-        gathered = Gathered(
-            {
-                name: SymbolInput(symbols[name])
-                if name in symbols
-                else _input(tables, options.inputs.get(name, name))
-                for name in names
+        with ExitStack() as stack:
+            tables = [
+                stack.enter_context(
+                    open_table(path, options, names=expected, on_progress=self.report)
+                )
+                for path in self.paths
+            ]
+            names = names or [_only_column(tables[0], label)]
+            columns = [
+                {n: [table.column(options.inputs.get(n, n))] for n in names} for table in tables
+            ]
+            if label and [tables[0].column(label)] in columns[0].values():
+                raise InputError(f"{quoted(label)} cannot be both the label and an input")
+            for name in symbols.keys() - set(names):
+                raise InputError(f"--symbols: {quoted(name)} is not one of the inputs")
+            inputs = {
+                n: SymbolInput(symbols[n])
+                if n in symbols
+                else _input(tables, options.inputs.get(n, n))
+                for n in names
             }
+            files = zip(tables, columns, strict=True)
+            return Gathered(inputs, [self._steps(table, inputs, own) for table, own in files])
+
+    def _steps(self, table: Table, inputs: Mapping[str, Input], columns: Columns) -> FileSteps:
+        values, times, streams, labels = [], [], [], []
+        has_times = bool(table.time_columns)
+        for chunk in table.chunks():
+            values.append(encode_inputs(inputs, chunk, columns))
+            names = chunk.streams()
+            streams.append(pl.repeat("default", len(chunk), eager=True) if names is None else names)
+            if self.label is not None:
+                labels.append(chunk.text(self.label, NOT_MISSING))
+            if self.needs_times:
+                times.append(chunk.times())
+            elif has_times:
+                # Times only add to the report here, so ones that cannot be read do not stop the work.
+                has_times = False
+                with suppress(InputError):
+                    times.append(chunk.times())
+                    has_times = True
+        return FileSteps(
+            table.name,
+            np.concatenate(values),
+            pl.concat(streams),
+            np.concatenate(times) if self.needs_times or has_times else None,
+            pl.concat(labels) if labels else None,
+            np.zeros(sum(map(len, values)), np.bool_),
         )
-        for table, own in zip(tables, columns, strict=True):
-            gathered.files.append(_steps(table, gathered.inputs, own, label, needs_times))
-    return gathered
 
 
 def _only_column(table: Table, label: str | None) -> str:
@@ -96,38 +118,3 @@ def _input(tables: Sequence[Table], column: str) -> Input:
                 f"{quoted(measured[0])} is not a number; remove any unit from the cells"
             )
     return input
-
-
-def _steps(
-    table: Table,
-    inputs: Mapping[str, Input],
-    columns: Mapping[str, list[str]],
-    label: str | None,
-    needs_times: bool,
-) -> FileSteps:
-    values, times, streams, labels = [], [], [], []
-    has_times = bool(table.time_columns)
-    for chunk in table.chunks():
-        values.append(
-            np.column_stack([encode_columns(i, chunk, columns[n]) for n, i in inputs.items()])
-        )
-        names = chunk.streams()
-        streams.append(pl.repeat("default", len(chunk), eager=True) if names is None else names)
-        if label is not None:
-            labels.append(chunk.text(label, NOT_MISSING))
-        if needs_times:
-            times.append(chunk.times())
-        elif has_times:
-            # Times only add to the report here, so ones that cannot be read do not stop the work.
-            has_times = False
-            with suppress(InputError):
-                times.append(chunk.times())
-                has_times = True
-    return FileSteps(
-        table.name,
-        np.concatenate(values),
-        pl.concat(streams),
-        np.concatenate(times) if needs_times or has_times else None,
-        pl.concat(labels) if labels else None,
-        np.zeros(sum(map(len, values)), np.bool_),
-    )

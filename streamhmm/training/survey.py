@@ -3,7 +3,8 @@
 import re
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,8 +12,9 @@ import numpy as np
 
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError
+from streamhmm.files.source import OnProgress
 from streamhmm.formats.documents import ABSENT, parse
-from streamhmm.protocol.messages import Incoming
+from streamhmm.recordings.recording import read_recording
 from streamhmm.times import parse_time
 
 MAX_SIGNALS = 10_000
@@ -60,10 +62,10 @@ class Signal(msgspec.Struct):
         return self.topic if self.field is None else f"{self.topic}#{self.field}"
 
 
-def survey(recording: Iterable[tuple[float, Incoming]]) -> list[Signal]:
+def survey(recording: Path, on_progress: OnProgress) -> list[Signal]:
     """In the order of topics and fields. A field that holds the time is no signal."""
     signals: dict[tuple[str, str], Signal] = {}
-    for now, message in recording:
+    for now, message in read_recording(recording, on_progress):
         found: dict[str, list[Any]] = {}
         try:
             for path, value in _leaves(parse(message.payload), ""):
@@ -100,6 +102,8 @@ def survey(recording: Iterable[tuple[float, Incoming]]) -> list[Signal]:
                 signal.devices.append(sys.intern(device))
                 if signal.time_field in stamps:
                     signal.stamps.append(stamps[signal.time_field])
+    if not signals:
+        raise InputError(f"{recording}: holds no readings")
     return [signals[key] for key in sorted(signals)]
 
 

@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from streamhmm import Model
 from streamhmm.cli.main import main
 from streamhmm.pictures.outline import Axis, colours, outline, stays
-from streamhmm.pictures.plot_data import read_story
+from streamhmm.pictures.plot_data import read_plot_data
 from streamhmm.tables.readings import open_for_model
 from tests.support.engines import GAUSSIANS, M
 
@@ -78,7 +78,7 @@ def test_labels_find_their_lanes(tmp_path, labels, names, codes):
     (tmp_path / "table.csv").write_text("value,truth\n" + "".join(f"0,{each}\n" for each in labels))
     model = Model.gaussian([0.5, 0.5], np.eye(2), [0, 1], [1, 1])
     with open_for_model(model, tmp_path / "table.csv") as table:
-        found = read_story(model, table, "truth", None).labels
+        found = read_plot_data(model, table, "truth", None).labels
     assert (found.names, found.codes.tolist()) == (names, codes)
 
 

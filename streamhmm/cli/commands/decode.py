@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from streamhmm.cli.interval_option import interval_option, load_model
+from streamhmm.cli.options import SOURCE, interval_option, load_model, model_argument
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
@@ -14,8 +14,8 @@ from streamhmm.tables.options import TableOptions
 
 
 @click.command()
-@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
-@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@model_argument
+@click.argument("file", type=SOURCE)
 @click.option(
     "-o",
     "--output",

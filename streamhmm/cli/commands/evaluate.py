@@ -6,39 +6,34 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamhmm.cli.training import FILE, Material, material_options
+from streamhmm.cli.options import FILE
+from streamhmm.cli.output import echo_json
+from streamhmm.cli.training_options import training_options
 from streamhmm.errors import InputError
 
 if TYPE_CHECKING:
     from streamhmm.learning.evaluation import Evaluation
+    from streamhmm.training.files import TrainingFiles
 
 
 @click.command()
 @click.argument("model_file", metavar="MODEL", type=FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
-@material_options
-def command(model_file: Path, material: Material, as_json: bool) -> None:
+@training_options
+def command(files: "TrainingFiles", model_file: Path, as_json: bool) -> None:
     """Score a model against labels, beside a classifier with no memory.
 
     The filter is what the daemon says at once, and the path what it says in hindsight. If neither
     beats the same emissions taken one reading at a time, the HMM is not helping.
     """
-    import msgspec
-
-    from streamhmm.learning.evaluation import evaluate_dataset
     from streamhmm.model.model import Model
-    from streamhmm.schema import located
+    from streamhmm.training.jobs import evaluate_files
 
-    if not (material.label or material.ranges):
+    if not (files.label or files.ranges):
         raise InputError("give the true states with --label COLUMN or --labels FILE")
-    model = Model.load(model_file)
-    data = material.read(model)
-    if material.config and (tick := material.config.decoders[material.decoder].tick):
-        model = model.at_interval(tick)
-    with located(material.ranges or material.files[0]):
-        result = evaluate_dataset(model, data)
+    result = evaluate_files(files, Model.load(model_file))
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(result.summary())))
+        echo_json(result.summary())
     else:
         click.echo("\n".join(_report(result)))
 

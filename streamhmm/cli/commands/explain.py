@@ -1,11 +1,14 @@
 """`streamhmm explain`: a few observations in, the worked algorithms out."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamhmm.cli.options import load_model, model_argument
 from streamhmm.errors import InputError, quoted, suggestion
+from streamhmm.missing import is_missing
 
 if TYPE_CHECKING:
     from streamhmm.model.model import Model
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
 
 # So that -1.5 is an observation.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
+@model_argument
 @click.argument("observations", metavar="OBSERVATION...", nargs=-1, required=True)
 @click.option(
     "--interval",
@@ -28,16 +31,10 @@ def command(model_file: Path, observations: tuple[str, ...], interval: str | Non
     """
     from streamhmm.cli.views.textbook import worked
     from streamhmm.inference.textbook import shown, tables
-    from streamhmm.model.model import Model
-    from streamhmm.schema import located, parse_duration
+    from streamhmm.schema import located
 
-    model = Model.load(model_file)
-    if interval is not None:
-        with located("--interval"):
-            if not model.continuous:
-                raise InputError(f"{model_file} takes one step for each observation")
-            model = model.at_interval(parse_duration(interval))
-    elif model.continuous:
+    model = load_model(model_file, interval, step="observation")
+    if model.continuous:
         raise InputError(f"{model_file}: is a continuous-time model; give --interval, such as 10s")
 
     steps = []
@@ -53,10 +50,7 @@ def command(model_file: Path, observations: tuple[str, ...], interval: str | Non
 
 def _readings(model: "Model", text: str) -> dict[str, Any]:
     """By input. One that is left out is missing."""
-    import re
-
     from streamhmm.formats.documents import parse
-    from streamhmm.missing import MISSING_WORDS
 
     def value(name: str, text: str) -> Any:
         input = model.inputs[name]
@@ -69,7 +63,7 @@ def _readings(model: "Model", text: str) -> dict[str, Any]:
     if not others and not text.casefold().startswith(f"{first.casefold()}="):
         return {first: value(first, text)}
     readings: dict[str, Any] = {}
-    pairs = [] if text.lower() in MISSING_WORDS else re.split(r",(?=[^,=]*=)", text)
+    pairs = [] if is_missing(text) else re.split(r",(?=[^,=]*=)", text)
     for key, equals, given in (pair.partition("=") for pair in pairs):
         if not equals:
             form = ",".join(f"{name}=..." for name in model.inputs)

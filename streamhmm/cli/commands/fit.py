@@ -1,20 +1,20 @@
 """`streamhmm fit`: readings in, a model file out."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhmm.cli.training import (
-    FILE,
-    Material,
-    account,
-    fit_material,
-    material_options,
+from streamhmm.cli.options import FILE
+from streamhmm.cli.output import echo_json
+from streamhmm.cli.training_options import (
     names,
-    states_wanted,
+    states_option,
+    training_options,
 )
-from streamhmm.errors import InputError
+
+if TYPE_CHECKING:
+    from streamhmm.training.files import TrainingFiles
 
 
 def _family(text: str) -> str | dict[str, str]:
@@ -33,12 +33,7 @@ def _symbols(text: str) -> tuple[str, list[str]]:
 
 @click.command()
 @click.option("--inputs", type=names, metavar="A,B,...", help="The columns to learn from.")
-@click.option(
-    "--states",
-    type=states_wanted,
-    metavar="N|auto|A,B,...",
-    help="How many, or their names from low readings to high. Default: the labels, or auto.",
-)
+@states_option(default="auto")
 @click.option(
     "--family",
     type=_family,
@@ -63,9 +58,9 @@ def _symbols(text: str) -> tuple[str, list[str]]:
     metavar="INPUT=A,B,...",
     help="All of an input's symbols, if the table lacks some.",
 )
-@material_options
+@training_options
 def command(
-    material: Material,
+    files: "TrainingFiles",
     inputs: list[str] | None,
     start: Path | None,
     output: Path | None,
@@ -77,48 +72,23 @@ def command(
 
     Each file is a sequence of its own, and so is each stream in a file.
     """
-    import msgspec
-
     from streamhmm.learning.fitting import Options
     from streamhmm.model.model import Model
     from streamhmm.model.saving import model_text
     from streamhmm.schema import located
+    from streamhmm.training.jobs import fit_files, model_destination
 
     with located("fit"):
         options = Options(**{key: value for key, value in settings.items() if value is not None})
-    output = _destination(material, output)
+    output = model_destination(files, output)
     first = Model.load(start) if start else None
-    decoder = material.config and material.config.decoders[material.decoder]
-    if fixed := first or decoder:
-        given = {name.casefold() for name in inputs or fixed.inputs}
-        if symbols or given != {name.casefold() for name in fixed.inputs}:
-            raise InputError(
-                f"the inputs are already set ({', '.join(fixed.inputs)}),"
-                " so leave out --inputs and --symbols"
-            )
-    fit = fit_material(material, material.read(first, inputs or (), dict(symbols)), options, first)
+    fit = fit_files(files, options, first, inputs or (), dict(symbols))
 
     if output:
-        fit.model.save(output, account(fit))
+        fit.model.save(output, fit.report())
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(fit.summary())))
+        echo_json(fit.summary())
     elif output:
-        click.echo(f"{account(fit)}\nWrote {output}")
+        click.echo(f"{fit.report()}\nWrote {output}")
     else:
-        click.echo(model_text(fit.model.to_table(), account(fit)), nl=False)
-
-
-def _destination(material: Material, output: Path | None) -> Path | None:
-    """Settled before the work, which may be long."""
-    if output is None and material.config:
-        own = material.config.decoders[material.decoder].model
-        output = None if own.exists() else own
-    if output is None or str(output) == "-":
-        return None
-    if output.resolve() in [path.resolve() for path in (*material.files, material.ranges) if path]:
-        raise InputError(f"{output}: is also an input; choose another name for the model")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{output.parent}: {error.strerror}") from None
-    return output
+        click.echo(model_text(fit.model.to_table(), fit.report()), nl=False)

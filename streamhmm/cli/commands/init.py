@@ -1,26 +1,23 @@
 """`streamhmm init`: from a recording to a working config and model."""
 
 import shlex
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamhmm.cli.options import FILE
 from streamhmm.cli.progress import progress
-from streamhmm.cli.training import (
-    FILE,
-    Material,
-    account,
-    fit_material,
+from streamhmm.cli.training_options import (
     names,
+    note,
     otherwise_option,
     ranges_option,
+    states_option,
     states_wanted,
 )
 from streamhmm.errors import InputError, quoted
-from streamhmm.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from streamhmm.training.survey import Signal
@@ -31,17 +28,12 @@ if TYPE_CHECKING:
 @click.option("--list", "only_list", is_flag=True, help="Show the topics and fields, and stop.")
 @click.option(
     "--pick",
-    "wishes",
+    "requests",
     multiple=True,
     metavar="[NAME=]TOPIC[#FIELD]",
     help="An input, or its number in the list. {stream} may stand for a level. Can be repeated.",
 )
-@click.option(
-    "--states",
-    type=states_wanted,
-    metavar="N|auto|A,B,...",
-    help="How many, or their names from low readings to high. Default: the labels, or 2.",
-)
+@states_option(default="2")
 @ranges_option
 @otherwise_option
 @click.option("--name", help="The decoder's, as in its topics. Default: the first input's.")
@@ -53,7 +45,7 @@ if TYPE_CHECKING:
 def command(
     recording: Path,
     only_list: bool,
-    wishes: Sequence[str],
+    requests: Sequence[str],
     states: Any,
     ranges: Path | None,
     otherwise: str | None,
@@ -66,45 +58,30 @@ def command(
 
     Without --pick, it lists what the recording holds and asks.
     """
-    from streamhmm.atomic_write import write_text
-    from streamhmm.config.service import Config
-    from streamhmm.learning.fitting import Options
-    from streamhmm.protocol.topics import as_level
-    from streamhmm.recordings.recording import read_recording
-    from streamhmm.schema import located
+    from streamhmm.training.files import TrainingFiles
     from streamhmm.training.first_config import draft_config, pick_inputs
+    from streamhmm.training.jobs import model_beside, refuse_to_replace, write_first_decoder
     from streamhmm.training.survey import survey
 
-    model_file = output.with_name(f"{output.stem}.model.toml")
-    for path in () if only_list else (output, model_file):
-        if path.exists() and (not force or (recording.exists() and path.samefile(recording))):
-            raise InputError(
-                f"{path}: already exists; choose another name with -o, or give --force"
-            )
+    model_file = model_beside(output)
+    if not only_list:
+        refuse_to_replace([output, model_file], recording, force)
     with progress(f"Reading {recording}") as report:
-        signals = survey(read_recording(recording, report))
-    if not signals:
-        raise InputError(f"{recording}: holds no readings")
-    if only_list or not wishes:
+        signals = survey(recording, report)
+    if only_list or not requests:
         _list(signals)
         if only_list:
             return
-        wishes = _ask("Inputs, by number, with commas between", names)
+        requests = _ask("Inputs, by number, with commas between", names)
         if not (states or ranges):
             states = _ask("States: how many, auto, or names from low to high", states_wanted, "2")
 
-    picks = pick_inputs(wishes, signals)
-    name = name or as_level(next(iter(picks))).replace("%", "_")
-    text = draft_config(name, picks, signals, model_file.name, broker)
-    with located("init"):
-        config = Config.model_validate(tomllib.loads(text))
-    material = Material([recording], TableOptions(), None, ranges, otherwise, config, name)
-    fit = fit_material(
-        material, material.read(None), Options(states=states or (None if ranges else 2))
+    files = TrainingFiles(
+        [recording], ranges=ranges, otherwise=otherwise, progress=progress, on_note=note
     )
-    fit.model.save(model_file, account(fit))
-    write_text(output, text)
-    click.echo(f"{account(fit)}\nWrote {output} and {model_file}")
+    draft = draft_config(name, pick_inputs(requests, signals), signals, model_file.name, broker)
+    fit = write_first_decoder(files, draft, states, output)
+    click.echo(f"{fit.report()}\nWrote {output} and {model_file}")
     click.echo(f"Next: streamhmm run {shlex.quote(str(output))}")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from streamhmm.cli.interval_option import interval_option, load_model
+from streamhmm.cli.options import SOURCE, interval_option, load_model, model_argument
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
@@ -13,8 +13,8 @@ from streamhmm.tables.options import TableOptions
 
 
 @click.command()
-@click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
-@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@model_argument
+@click.argument("file", type=SOURCE)
 @click.option(
     "-o",
     "--output",
@@ -47,7 +47,7 @@ def command(
 
     from streamhmm.atomic_write import replacing
     from streamhmm.pictures.picture import save_picture
-    from streamhmm.pictures.plot_data import read_story
+    from streamhmm.pictures.plot_data import read_plot_data
     from streamhmm.tables.readings import open_for_model
 
     model = load_model(model_file, interval)
@@ -55,8 +55,8 @@ def command(
         progress(f"Decoding {file}") as report,
         open_for_model(model, file, options, report) as table,
     ):
-        story = read_story(model, table, label, only)
+        plotted = read_plot_data(model, table, label, only)
     with replacing(output) as target:
-        save_picture(model, story, target, kind)
-    for note in story.notes:
+        save_picture(model, plotted, target, kind)
+    for note in plotted.notes:
         click.echo(note, err=True)

@@ -1,4 +1,4 @@
-"""The flag that stands in for a table's times."""
+"""Arguments and flags that several commands take."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,10 @@ from streamhmm.errors import InputError
 if TYPE_CHECKING:
     from streamhmm.model.model import Model
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+SOURCE = click.Path(allow_dash=True, path_type=Path)
+
+model_argument = click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
 interval_option = click.option(
     "--interval",
     metavar="DURATION",
@@ -17,7 +21,7 @@ interval_option = click.option(
 )
 
 
-def load_model(path: Path, interval: str | None) -> "Model":
+def load_model(path: Path, interval: str | None, step: str = "row, whatever the time") -> "Model":
     from streamhmm.model.model import Model
     from streamhmm.schema import located, parse_duration
 
@@ -26,5 +30,5 @@ def load_model(path: Path, interval: str | None) -> "Model":
         return model
     with located("--interval"):
         if not model.continuous:
-            raise InputError(f"{path} takes one step for each row, whatever the time")
+            raise InputError(f"{path} takes one step for each {step}")
         return model.at_interval(parse_duration(interval))
