@@ -1,4 +1,8 @@
-"""Times as devices write them, to epoch seconds, and back to RFC 3339."""
+"""Times as devices write them, to epoch seconds, and back to RFC 3339.
+
+These rules hold for payloads, recordings and tables. `tables/dates.py` applies them to whole
+columns, and adds the spellings of spreadsheets.
+"""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -12,10 +16,13 @@ from streamhmm.errors import InputError, quoted
 EPOCH_UNITS = (1, 10**3, 10**6, 10**9)
 EPOCH_LIMIT = 10**11
 
+# These digits are a date, as in 20260105 or 20260105100000, and no epoch number.
+COMPACT_DATE = re.compile(r"^((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?$")
+
 # Every accepted time can be formatted again: a day inside the years 1 to 9999.
-_EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
+EARLIEST = datetime(1, 1, 2, tzinfo=UTC).timestamp()
 _LATEST = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
-_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _LONGEST_TEXT = 64
 _LATE_READING = 600
 _HALF_HOUR = 1800
@@ -32,12 +39,23 @@ def parse_time(value: object, zone: tzinfo | None, near: float) -> float:
             seconds = _from_text(value.strip(), zone, near)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         seconds = _from_epoch(value)
-    if seconds is None or not _EARLIEST <= seconds <= _LATEST:
+    if seconds is None or not EARLIEST <= seconds <= _LATEST:
         raise InputError(
             f"{quoted(value)} is not a time; expected epoch seconds, milliseconds, microseconds "
             "or nanoseconds, or text such as 2026-01-05T10:00:00Z"
         )
     return seconds
+
+
+def parse_iso(text: str) -> datetime | None:
+    """ISO 8601, with or without a zone."""
+    if compact := COMPACT_DATE.match(text):
+        text = f"{compact[1]}T{compact[2] or '00'}"
+    try:
+        # Mosquitto 2.0 writes local time, a stray Z and then the true offset.
+        return datetime.fromisoformat(text.upper().replace("Z+", "+").replace("Z-", "-"))
+    except ValueError:
+        return None
 
 
 def local_seconds(wall: datetime, zone: tzinfo | None, near: float) -> float:
@@ -81,12 +99,11 @@ def _from_epoch(number: float) -> float | None:
 
 
 def _from_text(text: str, zone: tzinfo | None, near: float) -> float | None:
-    if _NUMBER.fullmatch(text):
+    if _NUMBER.fullmatch(text) and not COMPACT_DATE.match(text):
         return _from_epoch(int(text) if text.isdecimal() else float(text))
-    # Mosquitto 2.0 writes local time, a stray Z and then the true offset.
-    text = text.upper().replace("Z+", "+").replace("Z-", "-")
+    if (moment := parse_iso(text)) is None:
+        return None
     try:
-        moment = datetime.fromisoformat(text)
         return moment.timestamp() if moment.tzinfo else local_seconds(moment, zone, near)
     except (ValueError, OverflowError, OSError):
         return None

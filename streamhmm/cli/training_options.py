@@ -56,7 +56,7 @@ def states_wanted(text: str) -> int | str | list[str]:
     return given
 
 
-def states_option(default: str) -> Any:
+def states_option(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     words = (
         f"How many, or their names from low readings to high. Default: the labels, or {default}."
     )

@@ -3,14 +3,15 @@
 import math
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta, tzinfo
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted
-from streamhmm.times import EPOCH_LIMIT, EPOCH_UNITS, local_seconds
+from streamhmm.times import EARLIEST, EPOCH_LIMIT, EPOCH_UNITS, local_seconds, parse_iso
 
 _YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d")
 _DAYS_FIRST = ("%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
@@ -45,25 +46,25 @@ def _leading_numbers(cells: pl.Series) -> list[pl.Series]:
     return parts.cast(pl.Int8, strict=False).get_columns()
 
 
-def epoch_seconds(numbers: NDArray[np.float64], column: str) -> NDArray[np.float64]:
+def epoch_seconds(numbers: Floats, column: str) -> Floats:
     """Seconds, or NaN if too large. The unit is in the column's name, or told by size."""
     named = _UNIT_IN_NAME.search(column.casefold())
     if named and named[1] in _SECONDS_IN:
-        numbers = numbers * _SECONDS_IN[named[1]]
-        return np.where(np.abs(numbers) < EPOCH_LIMIT, numbers, np.nan)
-    fits = [np.abs(numbers) < float(EPOCH_LIMIT * unit) for unit in EPOCH_UNITS]
-    seconds: NDArray[np.float64] = numbers / np.select(fits, EPOCH_UNITS, np.nan)
-    return seconds
+        seconds = numbers * _SECONDS_IN[named[1]]
+    else:
+        fits = [np.abs(numbers) < float(EPOCH_LIMIT * unit) for unit in EPOCH_UNITS]
+        seconds = numbers / np.select(fits, EPOCH_UNITS, np.nan)
+    return np.where((seconds >= EARLIEST) & (seconds < EPOCH_LIMIT), seconds, np.nan)
 
 
-def excel_wall_seconds(days: NDArray[np.float64]) -> NDArray[np.float64]:
+def excel_wall_seconds(days: Floats) -> Floats:
     """Wall-clock seconds from Excel's count of days, which it keeps to a millisecond."""
     return np.round(np.where(np.abs(days) < 1e6, days - _EXCEL_1970, np.nan) * 86_400, 3)
 
 
 def parse_dates(
     cells: pl.Series, date_format: str | None, day_first: bool
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+) -> tuple[Floats, NDArray[np.bool_]]:
     """Seconds, and where they are wall-clock time. The first NaN is a cell that is no date."""
     seconds = np.full(len(cells), np.nan)
     zoneless = np.zeros(len(cells), np.bool_)
@@ -73,12 +74,23 @@ def parse_dates(
         rest = cells.gather(left)
         patterns = [date_format] if date_format else _patterns(rest[0] or "", day_first)
         pattern = next((each for each in patterns if _fits(rest.head(1), each)), None)
-        if pattern is None:
+        if pattern is not None:
+            seconds[left] = _strptime(rest, pattern)
+            zoneless[left] = not any(mark in pattern for mark in ("z", "Z", "UTC", "%s", "%+"))
+        elif not date_format:
+            seconds[left], zoneless[left] = zip(*map(_rare_iso, rest), strict=True)
+        if np.isnan(seconds[left[0]]):
             break
-        seconds[left] = _strptime(rest, pattern)
-        zoneless[left] = not any(mark in pattern for mark in ("z", "Z", "UTC", "%s", "%+"))
         left = left[np.isnan(seconds[left])]
     return seconds, zoneless
+
+
+def _rare_iso(cell: str | None) -> tuple[float, bool]:
+    """The same for a cell that no pattern fits, and that a payload could hold, such as a week."""
+    moment = parse_iso(cell or "")
+    if moment is None or not MINYEAR < moment.year < MAXYEAR:
+        return math.nan, False
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), moment.tzinfo is None
 
 
 def _patterns(cell: str, day_first: bool) -> Iterator[str]:
@@ -97,7 +109,7 @@ def _fits(cell: pl.Series, pattern: str) -> bool:
     return not np.isnan(_strptime(cell, pattern)[0])
 
 
-def _strptime(cells: pl.Series, pattern: str) -> NDArray[np.float64]:
+def _strptime(cells: pl.Series, pattern: str) -> Floats:
     try:
         moments = cells.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError as error:
@@ -115,13 +127,13 @@ class WallClock:
         self._zone = zone
         self._previous: dict[str | None, float] = {}
 
-    def to_epoch(self, wall: NDArray[np.float64], streams: pl.Series | None) -> NDArray[np.float64]:
+    def to_epoch(self, wall: Floats, streams: pl.Series | None) -> Floats:
         quarters, which = np.unique(wall // _QUARTER_HOUR * _QUARTER_HOUR, return_inverse=True)
         earlier, later = (
             np.array([self._seconds(start, near) - start for start in quarters.tolist()])
             for near in (-math.inf, math.inf)
         )
-        seconds: NDArray[np.float64] = wall + earlier[which]
+        seconds: Floats = wall + earlier[which]
         for row in np.flatnonzero((earlier != later)[which]).tolist():
             stream = None if streams is None else streams[row]
             near = self._previous.get(stream, -math.inf)

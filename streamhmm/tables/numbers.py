@@ -24,6 +24,10 @@ def parse_numbers(cells: pl.Series, mark: str) -> pl.Series:
     return cells.to_frame().select(number).to_series()
 
 
+def with_either_mark(cells: pl.Series) -> pl.Series:
+    return parse_numbers(cells, ".").fill_null(parse_numbers(cells, ","))
+
+
 def proven_mark(cells: pl.Series) -> str | None:
     """The decimal mark of the first cell that is a number under only one of them."""
     marked = cells.filter(cells.str.contains("[.,]"))

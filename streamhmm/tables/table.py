@@ -11,19 +11,18 @@ from typing import TextIO
 from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.files.source import OnProgress, rereadable, source_name
 from streamhmm.schema import located
-from streamhmm.tables import dates
-from streamhmm.tables.cells import LINE, read_cells, read_line
+from streamhmm.tables.cells import read_cells, read_line
 from streamhmm.tables.chunk import Chunk
+from streamhmm.tables.dates import WallClock
 from streamhmm.tables.layout import TIME_NAMES, bare_key, find_layout, name_key
-from streamhmm.tables.numbers import doubtful, parse_numbers, proven_mark
 from streamhmm.tables.options import TableOptions
+from streamhmm.tables.spellings import Spellings
+from streamhmm.tables.text_rows import TextRows
 
 CHUNK_ROWS = 1 << 17
 _SAMPLE_LINES = 200
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _CLOCK_ALONE = r"^\d{1,2}:\d\d"
-_COMPACT_DATE = r"^(19|20)\d\d[01]\d[0-3]\d(\d{6})?$"
-_EXCEL_DAYS = (36_526, 54_789)  # the years 2000 to 2049
 
 
 @contextmanager
@@ -41,7 +40,7 @@ def open_table(
 
 
 class Table:
-    """Can be read any number of times. What one chunk proves about a spelling holds for all."""
+    """Can be read any number of times."""
 
     def __init__(
         self,
@@ -62,11 +61,10 @@ class Table:
                 raise InputError("holds JSON, not a table; a recording is for `streamhmm backtest`")
             self._layout = find_layout(sample, options, names, symbols)
         self.columns = self._layout.columns
-        self._marks: dict[str, str] = {}
-        self._day_first = options.day_first
         if (first := next(self._scan(), None)) is None:
             raise InputError(f"{name}: has no rows of data")
         self._first = first
+        self.spellings = Spellings(options, self._layout.separator, first, self._scan)
         self.stream_column = self.column(options.stream) if options.stream else self.find("stream")
         self.time_columns = self._find_time_columns({name_key(name) for name in names})
 
@@ -91,7 +89,7 @@ class Table:
             advice = suggestion(name, self.columns) + advice
         else:
             first = self.columns[0]
-            is_dated = not self.is_numeric(first) and self._starts_with_digits(first)
+            is_dated = not self.spellings.is_numeric(first) and self._starts_with_digits(first)
             example = ",".join(dict.fromkeys([*["time"] * is_dated, *(among or [name])]))
             advice = (
                 f"it has no header, so name its {len(self.columns)} columns from the left, "
@@ -99,61 +97,13 @@ class Table:
             )
         raise InputError(f"{self.name}: has no column {quoted(name)}; {advice}")
 
-    def is_numeric(self, name: str) -> bool:
-        """Whether most of the column's first cells are numbers, so that a stray word is an
-        error on its line and does not turn the column into symbols."""
-        cells = self._first.text(name).drop_nulls()
-        numbers = parse_numbers(cells, ".").fill_null(parse_numbers(cells, ","))
-        return 2 * numbers.null_count() < len(cells) or cells.is_empty()
-
     def chunks(self, rows: int = CHUNK_ROWS, *, progress: bool = True) -> Iterator[Chunk]:
         """The rows in order, at most `rows` at a time, without the empty ones."""
-        for chunk in self._scan(rows, self._on_progress if progress else None):
-            self._refuse_notes(chunk)
-            yield chunk
-
-    def decimal_mark(self, name: str, chunk: Chunk) -> str:
-        """The column's decimal mark, as far as this chunk needs one."""
-        if mark := self.options.decimal or self._marks.get(name):
-            return mark
-        cells = chunk.cells(name)
-        mark = proven_mark(cells)
-        if mark is None and (unsure := doubtful(cells, self._layout.separator)).any():
-            proofs = (proven_mark(later.cells(name)) for later in self._scan())
-            others = {proven_mark(each) for each in chunk.frame.drop(LINE)} - {None}
-            mark = next(filter(None, proofs), others.pop() if len(others) == 1 else None)
-            if mark is None:
-                cause = "may have decimals or thousands; give --decimal point or --decimal comma"
-                chunk.refuse(unsure, name, cause)
-        if mark is None and cells.str.contains(".", literal=True).any():
-            mark = "."
-        if mark:
-            self._marks[name] = mark
-        return mark or "."
-
-    def day_first(self, chunk: Chunk) -> bool:
-        """Whether dates such as 01/02/2026 start with the day; any row of the file may show it."""
-        name = self.time_columns[0]
-        if self._day_first is None and (unsure := dates.order_matters(chunk.cells(name))).any():
-            proofs = (dates.proven_day_first(later.cells(name)) for later in self._scan())
-            self._day_first = next((proof for proof in proofs if proof is not None), None)
-            if self._day_first is None:
-                cause = "may start with the day or the month; give --day-first or --month-first"
-                chunk.refuse(unsure, name, cause)
-        return self._day_first is not False
-
-    def time_format(self) -> str | None:
-        """The user's --date-format, or "epoch" for a column of plain numbers."""
-        name = self.time_columns[0]
-        first = self._first.cells(name).head(1)
-        if self.options.date_format or not self.is_numeric(name):
-            return self.options.date_format
-        if first.str.contains(_COMPACT_DATE).all():
-            return None
-        number = parse_numbers(first, ".").fill_null(parse_numbers(first, ","))
-        cause = "may count seconds or Excel's days; give --date-format epoch or --date-format excel"
-        self._first.refuse(number.is_between(*_EXCEL_DAYS), name, cause)
-        return "epoch"
+        clock = WallClock(self.options.timezone)
+        meaning = self.stream_column, self.time_columns, self.spellings, clock
+        for text in self._scan(rows, self._on_progress if progress else None):
+            self._refuse_notes(text)
+            yield Chunk(text.frame, self.name, self.columns, self.column, *meaning)
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -169,12 +119,12 @@ class Table:
 
     def _scan(
         self, rows: int = CHUNK_ROWS, on_progress: OnProgress | None = None
-    ) -> Iterator[Chunk]:
-        clock = dates.WallClock(self.options.timezone)
+    ) -> Iterator[TextRows]:
         size = self._file.stat().st_size
         with self._open() as text:
             for frame in read_cells(text, self._layout):
-                yield from (Chunk(self, part, clock) for part in frame.iter_slices(rows))
+                for part in frame.iter_slices(rows):
+                    yield TextRows(part, self.name, self.columns, self.column)
                 if on_progress:
                     on_progress(text.buffer.tell() / size)
 
@@ -193,7 +143,7 @@ class Table:
     def _starts_with_digits(self, name: str) -> bool:
         return 2 * self._first.cells(name).str.contains(r"^[-+.\d]").sum() >= len(self._first)
 
-    def _refuse_notes(self, chunk: Chunk) -> None:
+    def _refuse_notes(self, chunk: TextRows) -> None:
         """A row of totals or units would pass for a reading wherever its label is not read."""
         cause = "starts a row that is no reading; remove rows of totals, units and notes"
         if self.time_columns:

@@ -53,38 +53,33 @@ class Pick(NamedTuple):
 def pick_inputs(requests: Sequence[str], signals: Sequence[Signal]) -> dict[str, Pick]:
     """By input name. A request is [NAME=], then a place in the list, a topic, a field or both."""
     picks: dict[str, Pick] = {}
-    for request in requests:
-        named = re.fullmatch(r"([\w-]+)=(.+)", request.strip())
-        pick = _find(named[2] if named else request.strip(), signals)
+    for asked in requests:
+        named = re.fullmatch(r"([\w-]+)=(.+)", asked.strip())
+        pick = _find(named[2] if named else asked.strip(), signals)
         words = [*pick.topic.split("/"), *(pick.field or "").split(".")]
         telling = [word for word in words if word and word.lower() not in _VAGUE_NAMES] or ["value"]
         choices = [named[1]] if named else [telling[-1], "_".join(telling[-2:]), "_".join(telling)]
         if (name := next((each for each in choices if each not in picks), None)) is None:
-            raise InputError(
-                f"--pick {quoted(request)}: needs a name of its own, as in NAME={request}"
-            )
+            raise InputError(f"--pick {quoted(asked)}: needs a name of its own, as in NAME={asked}")
         picks[name] = pick
     return picks
 
 
-def _find(request: str, signals: Sequence[Signal]) -> Pick:
-    if request.isdecimal() and 1 <= int(request) <= len(signals):
-        signal = signals[int(request) - 1]
+def _find(asked: str, signals: Sequence[Signal]) -> Pick:
+    if asked.isdecimal() and 1 <= int(asked) <= len(signals):
+        signal = signals[int(asked) - 1]
         return Pick(signal.topic, signal.field, [signal])
-    topic, _, field = request.partition("#")
+    topic, _, field = asked.partition("#")
     filter = Pattern(topic).filter if topic else "#"
     found = [s for s in signals if matches(filter, s.topic) and (not field or s.field == field)]
     if found and topic and len({signal.field for signal in found}) == 1:
         return Pick(topic, found[0].field, found)
-    found = found or [
-        s for s in signals if request in (s.field, (s.field or "").rpartition(".")[2])
-    ]
+    found = found or [s for s in signals if asked in (s.field, (s.field or "").rpartition(".")[2])]
     if len(found) == 1:
         return Pick(found[0].topic, found[0].field, found)
     problem = "could be several" if found else "is not in the recording"
-    raise InputError(
-        f"--pick {quoted(request)}: {problem}; {suggestion(request, (s.name for s in found or signals))}"
-    )
+    hint = suggestion(asked, (signal.name for signal in found or signals))
+    raise InputError(f"--pick {quoted(asked)}: {problem}; {hint}")
 
 
 class _Timing(NamedTuple):

@@ -78,7 +78,7 @@ class TableFiles(NamedTuple):
             if self.needs_times:
                 times.append(chunk.times())
             elif has_times:
-                # Times only add to the report here, so ones that cannot be read do not stop the work.
+                # Times only add to the report here, so unreadable ones do not stop the work.
                 has_times = False
                 with suppress(InputError):
                     times.append(chunk.times())
@@ -102,7 +102,7 @@ def _only_column(table: Table, label: str | None) -> str:
 
 def _input(tables: Sequence[Table], column: str) -> Input:
     words: dict[str, None] = {}
-    if not all(table.is_numeric(column) for table in tables):
+    if not all(table.spellings.is_numeric(column) for table in tables):
         for chunk in (chunk for table in tables for chunk in table.chunks()):
             words |= dict.fromkeys(
                 chunk.text(column, NOT_MISSING).drop_nulls().unique(maintain_order=True)

@@ -177,7 +177,7 @@ def test_each_stream_passes_a_change_of_daylight_saving(read, change, spacing):
 def test_which_columns_are_numeric(tmp_path):
     (path := tmp_path / "t.csv").write_text("Log\n\na;b;c\n1,5;on;NA\noops;off;2\n3;1;\n")
     with open_table(path) as table:
-        assert [table.is_numeric(name) for name in table.columns] == [True, False, True]
+        assert [*map(table.spellings.is_numeric, table.columns)] == [True, False, True]
 
 
 @pytest.mark.parametrize(
