@@ -1,4 +1,7 @@
-"""The forward and backward recursions over a stretch of one stream."""
+"""The forward and backward recursions over a stretch of one stream.
+
+Read `inference/plain.py` first: it has them as their formulas read.
+"""
 
 import math
 

@@ -1,4 +1,7 @@
-"""The Viterbi recursion, and the ways back through its pointers."""
+"""The Viterbi recursion, and the ways back through its pointers.
+
+Read `inference/plain.py` first: it has them as their formulas read.
+"""
 
 import math
 

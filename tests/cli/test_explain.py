@@ -1,4 +1,3 @@
-import json
 import math
 from decimal import Decimal
 
@@ -10,7 +9,7 @@ from numpy.testing import assert_allclose
 from streamhmm import Model
 from tests.support.commands import invoke, refusal, shipped
 from tests.support.engines import GAUSSIANS, M
-from tests.support.needs import shared
+from tests.support.textbooks import EXAMPLES
 
 SEAWEED, OFFICE = shipped("models/seaweed.toml"), shipped("models/office.toml")
 RATES = M.replace("transitions = [[0.9, 0.1], [0.2, 0.8]]", "rates = [[0, 0.01], [0.02, 0]]")
@@ -41,25 +40,14 @@ def saved(folder, text):
     return folder / "model.toml"
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["durbin_casino", "four_boxes", "lihang_examples_10_2_10_3", "rustbio_gaussian", "seaweed"],
-)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_printed_digits_match_the_books(tmp_path, name):
-    vector = json.loads(shared(f"vectors/{name}.json").read_text())
-    given = vector["model"]
-    if "emission" in given:
-        model = Model.categorical(given["start"], given["transition"], given["emission"])
-    else:
-        model = Model.gaussian(given["start"], given["transition"], given["means"], given["stds"])
-    file = saved(tmp_path, tomli_w.dumps(model.to_table()))
-    for case in vector["cases"]:
-        printed = explain(file, *case["obs"])
-        printed["viterbi_path"] = [model.states.index(state) for state in printed["path"]]
-        for kind in printed.keys() & case["expect"].keys():
-            expected = case["expect"][kind]
-            found = np.array(printed[kind], float)
-            assert_allclose(found, expected["value"], rtol=0, atol=expected.get("abs_tol", 0))
+    model, seen, expected = EXAMPLES[name]
+    printed = explain(saved(tmp_path, tomli_w.dumps(model.to_table())), *seen)
+    printed["viterbi_path"] = [model.states.index(state) for state in printed["path"]]
+    for kind in printed.keys() & expected.keys():
+        value, tolerance = expected[kind]
+        assert_allclose(np.array(printed[kind], float), value, rtol=0, atol=tolerance)
 
 
 def test_the_back_pointers():

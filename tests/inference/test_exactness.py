@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from streamhmm import Decoder, Model
-from streamhmm.inference import sequence
+from streamhmm.inference import plain, sequence
 from tests.support import oracle
 
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -251,3 +251,24 @@ def test_a_processor_without_wide_vectors_gets_the_same_results(tmp_path):
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
+
+
+@seeded
+@given(seeds, st.sampled_from([1, 2, 3, 9, 20]), st.integers(1, 60), zero_shares)
+def test_the_kernels_agree_with_the_plain_recursions(seed, states, steps, zeros):
+    model, values, evidence = gaussian_case(seed, states, steps, zeros)
+    initial, moves = oracle.log(model.initial), oracle.log(model.transitions)
+    alpha, beta = plain.forward(initial, moves, evidence), plain.backward(moves, evidence)
+    assert_allclose(model.log_likelihood(values), plain.log_sum(alpha[-1]))
+    assert_allclose(model.filter(values), plain.normalised(alpha), atol=1e-8)
+    assert_allclose(model.smooth(values), plain.normalised(alpha + beta), atol=1e-8)
+
+    delta, psi = plain.viterbi(initial, moves, evidence)
+    path, best = plain.traceback(psi, delta[-1].argmax()), model.viterbi(values)
+    assert_array_equal(best.states, path)
+    assert_allclose(best.log_probability, delta[-1].max())
+
+    decoder = Decoder(model)
+    decoder.update_many(values)
+    decided = [state for piece in decoder.traceback() for state in piece.states]
+    assert_array_equal(decided, path[: plain.merged_steps(delta, psi)])

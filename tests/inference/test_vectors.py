@@ -1,25 +1,16 @@
 """Values from textbooks and other libraries' test suites."""
 
-import json
 import math
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamhmm import Decoder, Model
+from streamhmm import Decoder
+from streamhmm.inference import plain
 from streamhmm.inference.textbook import tables
-from tests.support.needs import shared
-
-VECTORS = [
-    "aima_umbrella",
-    "durbin_casino",
-    "four_boxes",
-    "hmmlearn_rainy_sunny",
-    "lihang_examples_10_2_10_3",
-    "rustbio_gaussian",
-    "seaweed",
-]
+from tests.support.oracle import log
+from tests.support.textbooks import EXAMPLES, UMBRELLA
 
 
 def streamed_path(model, observations):
@@ -30,42 +21,35 @@ def streamed_path(model, observations):
     return np.concatenate([piece.states for piece in pieces + decoder.end()])
 
 
-def fixed_lag(model, observations, expected):
-    decoder = Decoder(model, smoothing_lag=expected["n_obs"] - 1 - expected["index"])
-    smoothed = [decoder.update(each) for each in observations[: expected["n_obs"]]][-1].smoothed
-    assert smoothed.step == expected["index"]
-    return smoothed.probabilities
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name):
+    model, seen, expected = EXAMPLES[name]
+    worked, best = tables(model.sequence(seen, None)), model.viterbi(seen)
+    logs = log(model.initial), log(model.transitions), model.evidence(model.encode(seen))
+    alpha, (delta, psi) = plain.forward(*logs), plain.viterbi(*logs)
+    results = {
+        "viterbi_path": [
+            best.states,
+            streamed_path(model, seen),
+            worked.path,
+            plain.traceback(psi, delta[-1].argmax()),
+        ],
+        "viterbi_prob": [math.exp(best.log_probability)],
+        "likelihood": [math.exp(model.log_likelihood(seen))],
+        "smoothed": [model.smooth(seen), plain.normalised(alpha + plain.backward(*logs[1:]))],
+        "alpha": np.exp([worked.log_alpha, alpha]),
+        "delta": np.exp([worked.log_delta, delta]),
+    }
+    for kind, (value, tolerance) in expected.items():
+        for result in results[kind]:
+            assert_allclose(result, value, rtol=0, atol=tolerance)
 
 
-def test_every_file_is_listed():
-    assert sorted(path.stem for path in shared("vectors").glob("*.json")) == VECTORS
-
-
-@pytest.mark.parametrize("name", VECTORS)
-def test_vector(name):
-    vector = json.loads(shared(f"vectors/{name}.json").read_text())
-    given = vector["model"]
-    if "emission" in given:
-        model = Model.categorical(given["start"], given["transition"], given["emission"])
-    else:
-        model = Model.gaussian(given["start"], given["transition"], given["means"], given["stds"])
-
-    for case in vector["cases"]:
-        seen = case["obs"]
-        worked = tables(model.sequence(seen, None))
-        for kind, expected in case["expect"].items():
-            results = {
-                "viterbi_path": [
-                    model.viterbi(seen).states,
-                    streamed_path(model, seen),
-                    worked.path,
-                ],
-                "viterbi_prob": [math.exp(model.viterbi(seen).log_probability)],
-                "likelihood": [math.exp(model.log_likelihood(seen))],
-                "smoothed": [model.smooth(seen)],
-                "alpha": [np.exp(worked.log_alpha)],
-                "delta": [np.exp(worked.log_delta)],
-                "fixed_lag": [fixed_lag(model, seen, expected)] if kind == "fixed_lag" else [],
-            }
-            for result in results[kind]:
-                assert_allclose(result, expected["value"], rtol=0, atol=expected.get("abs_tol", 0))
+@pytest.mark.parametrize(
+    ("seen", "step", "rain"), [([0, 0, 1, 0], 2, 0.2839), ([0, 1, 0, 1], 1, 0.2259)]
+)
+def test_the_umbrella_at_a_fixed_lag(seen, step, rain):
+    decoder = Decoder(UMBRELLA, smoothing_lag=len(seen) - 1 - step)
+    smoothed = [decoder.update(each) for each in seen][-1].smoothed
+    assert smoothed.step == step
+    assert_allclose(smoothed.probabilities, [rain, 1 - rain], rtol=0, atol=1e-4)

@@ -14,7 +14,7 @@ def _absent(what):
 
 
 def shared(relative):
-    """A file of public data or reference values, which live beside the checkout."""
+    """A file of public data, which lives beside the checkout."""
     path = ROOT.parent / "shared" / relative
     if not path.exists():
         _absent(f"../shared/{relative} is not beside the checkout")
