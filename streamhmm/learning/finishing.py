@@ -34,12 +34,11 @@ def in_rising_order(model: Model, data: Dataset, weights: Floats, names: Sequenc
 def shortened(model: Model, data: Dataset) -> Model:
     """With the fewest digits that leave the likelihood as it is."""
     exact = log_likelihood(model, data)
+    allowed = _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(data)
     for digits in (4, 6, 8, 11):
         with suppress(InputError):  # a covariance may round to a singular one
             short = Model.from_table(_rounded(model.to_table(), digits))
-            if abs(log_likelihood(short, data) - exact) < _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(
-                data
-            ):
+            if abs(log_likelihood(short, data) - exact) < allowed:
                 return short
     return model
 

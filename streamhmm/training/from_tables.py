@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,32 +37,21 @@ class TableFiles(NamedTuple):
 
     def for_inputs(self, names: Sequence[str], symbols: Mapping[str, Sequence[str]]) -> Gathered:
         """With an input for each of `names`, of the kind that its cells show."""
-        options, label = self.options, self.label
-        names = list(dict.fromkeys([*names, *options.inputs]))
-        expected = [
-            *(options.inputs.get(name, name) for name in names),
-            *([label] if label else []),
-        ]
+        label = self.label
+        wanted = {name: name for name in names} | dict(self.options.inputs)  # each input's column
+        expected = [*wanted.values(), *([label] if label else [])]
+        opened = partial(open_table, options=self.options, names=expected, on_progress=self.report)
         with ExitStack() as stack:
-            tables = [
-                stack.enter_context(
-                    open_table(path, options, names=expected, on_progress=self.report)
-                )
-                for path in self.paths
-            ]
-            names = names or [_only_column(tables[0], label)]
-            columns = [
-                {n: [table.column(options.inputs.get(n, n))] for n in names} for table in tables
-            ]
+            tables = [stack.enter_context(opened(path)) for path in self.paths]
+            wanted = wanted or {name: name for name in [_only_column(tables[0], label)]}
+            columns = [{n: [table.column(c)] for n, c in wanted.items()} for table in tables]
             if label and [tables[0].column(label)] in columns[0].values():
                 raise InputError(f"{quoted(label)} cannot be both the label and an input")
-            for name in symbols.keys() - set(names):
+            for name in symbols.keys() - wanted.keys():
                 raise InputError(f"--symbols: {quoted(name)} is not one of the inputs")
             inputs = {
-                n: SymbolInput(symbols[n])
-                if n in symbols
-                else _input(tables, options.inputs.get(n, n))
-                for n in names
+                name: SymbolInput(symbols[name]) if name in symbols else _input(tables, column)
+                for name, column in wanted.items()
             }
             files = zip(tables, columns, strict=True)
             return Gathered(inputs, [self._steps(table, inputs, own) for table, own in files])

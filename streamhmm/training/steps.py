@@ -71,6 +71,5 @@ def _by_stream(steps: FileSteps, timed: bool) -> FileSteps:
                 " sort each stream by time, oldest first, and name any streams with --stream"
             )
     labels = None if steps.labels is None else steps.labels.gather(order)
-    return FileSteps(
-        steps.source, steps.values[order], steps.streams.gather(order), times, labels, opens
-    )
+    values, streams = steps.values[order], steps.streams.gather(order)
+    return FileSteps(steps.source, values, streams, times, labels, opens)

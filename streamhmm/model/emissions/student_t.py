@@ -49,9 +49,9 @@ class StudentT(ScalarEmission):
 
     def statistics(self, values: Floats, weights: Floats, prior: Prior) -> Floats:
         """A t is a Gaussian whose precision is drawn anew for each reading."""
-        reach = self.scale * 1e150  # the square of a greater distance overflows
-        distance = np.clip(values - self.mean, -reach, reach) / self.scale
-        precision = (self.df + 1) / (self.df + distance**2)
+        with np.errstate(over="ignore"):
+            precision = (self.df + 1) / (self.df + ((values - self.mean) / self.scale) ** 2)
+        precision[precision == 0] = 1e-300  # so that a reading beyond all reach has a logarithm
         unevenness = precision - np.log(precision) - 1 + _log_less_digamma((self.df + 1) / 2)
         return np.vstack(
             [
