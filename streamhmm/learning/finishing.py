@@ -28,18 +28,17 @@ def in_rising_order(model: Model, data: Dataset, weights: Floats, names: Sequenc
     telling = differs > 0.01 * np.nanvar(data.values, axis=0) + 1e-20 * overall**2
     order = np.lexsort([*means.T[::-1], *means.T[telling][::-1]])
     moved = Model.from_table(model.to_table() | {"states": [model.states[at] for at in order]})
-    return Model(names, moved.initial, moved.transition_model, moved.emissions)
+    return moved.replace(states=names)
 
 
 def shortened(model: Model, data: Dataset) -> Model:
     """With the fewest digits that leave the likelihood as it is."""
     exact = log_likelihood(model, data)
+    allowed = _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(data)
     for digits in (4, 6, 8, 11):
         with suppress(InputError):  # a covariance may round to a singular one
             short = Model.from_table(_rounded(model.to_table(), digits))
-            if abs(log_likelihood(short, data) - exact) < _NEGLIGIBLE + _NEGLIGIBLE_A_STEP * len(
-                data
-            ):
+            if abs(log_likelihood(short, data) - exact) < allowed:
                 return short
     return model
 

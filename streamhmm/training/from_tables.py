@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,61 +16,71 @@ from streamhmm.model.inputs import Input, SymbolInput
 from streamhmm.model.model import Model
 from streamhmm.schema import located
 from streamhmm.tables.options import TableOptions
-from streamhmm.tables.readings import encode_columns, input_columns, open_for_model
+from streamhmm.tables.readings import Columns, encode_inputs, input_columns, open_for_model
 from streamhmm.tables.table import Table, open_table
 from streamhmm.training.steps import FileSteps, Gathered
 
 
-def gather_for_model(
-    model: Model,
-    paths: Sequence[Path],
-    options: TableOptions,
-    label: str | None,
-    needs_times: bool,
-    on_progress: OnProgress,
-) -> Gathered:
-    gathered = Gathered(model.inputs)
-    for path in paths:
-        with open_for_model(model, path, options, on_progress) as table:
-            columns = input_columns(model, table)
-            gathered.files.append(_steps(table, model.inputs, columns, label, needs_times))
-    return gathered
+class TableFiles(NamedTuple):
+    paths: Sequence[Path]
+    options: TableOptions
+    label: str | None
+    needs_times: bool
+    report: OnProgress
 
+    def for_model(self, model: Model) -> Gathered:
+        gathered = Gathered(model.inputs)
+        for path in self.paths:
+            with open_for_model(model, path, self.options, self.report) as table:
+                gathered.files.append(self._steps(table, model.inputs, input_columns(model, table)))
+        return gathered
 
-def gather_new(
-    names: Sequence[str],
-    symbols: Mapping[str, Sequence[str]],
-    paths: Sequence[Path],
-    options: TableOptions,
-    label: str | None,
-    needs_times: bool,
-    on_progress: OnProgress,
-) -> Gathered:
-    """With an input for each of `names`, of the kind that its cells show."""
-    names = list(dict.fromkeys([*names, *options.inputs]))
-    expected = [*(options.inputs.get(name, name) for name in names), *([label] if label else [])]
-    with ExitStack() as stack:
-        tables = [
-            stack.enter_context(open_table(path, options, names=expected, on_progress=on_progress))
-            for path in paths
-        ]
-        names = names or [_only_column(tables[0], label)]
-        columns = [{n: [table.column(options.inputs.get(n, n))] for n in names} for table in tables]
-        if label and [tables[0].column(label)] in columns[0].values():
-            raise InputError(f"{quoted(label)} cannot be both the label and an input")
-        for name in symbols.keys() - set(names):
-            raise InputError(f"--symbols: {quoted(name)} is not one of the inputs")
-        gathered = Gathered(
-            {
-                name: SymbolInput(symbols[name])
-                if name in symbols
-                else _input(tables, options.inputs.get(name, name))
-                for name in names
+    def for_inputs(self, names: Sequence[str], symbols: Mapping[str, Sequence[str]]) -> Gathered:
+        """With an input for each of `names`, of the kind that its cells show."""
+        label = self.label
+        wanted = {name: name for name in names} | dict(self.options.inputs)  # each input's column
+        expected = [*wanted.values(), *([label] if label else [])]
+        opened = partial(open_table, options=self.options, names=expected, on_progress=self.report)
+        with ExitStack() as stack:
+            tables = [stack.enter_context(opened(path)) for path in self.paths]
+            wanted = wanted or {name: name for name in [_only_column(tables[0], label)]}
+            columns = [{n: [table.column(c)] for n, c in wanted.items()} for table in tables]
+            if label and [tables[0].column(label)] in columns[0].values():
+                raise InputError(f"{quoted(label)} cannot be both the label and an input")
+            for name in symbols.keys() - wanted.keys():
+                raise InputError(f"--symbols: {quoted(name)} is not one of the inputs")
+            inputs = {
+                name: SymbolInput(symbols[name]) if name in symbols else _input(tables, column)
+                for name, column in wanted.items()
             }
+            files = zip(tables, columns, strict=True)
+            return Gathered(inputs, [self._steps(table, inputs, own) for table, own in files])
+
+    def _steps(self, table: Table, inputs: Mapping[str, Input], columns: Columns) -> FileSteps:
+        values, times, streams, labels = [], [], [], []
+        has_times = bool(table.time_columns)
+        for chunk in table.chunks():
+            values.append(encode_inputs(inputs, chunk, columns))
+            names = chunk.streams()
+            streams.append(pl.repeat("default", len(chunk), eager=True) if names is None else names)
+            if self.label is not None:
+                labels.append(chunk.text(self.label, NOT_MISSING))
+            if self.needs_times:
+                times.append(chunk.times())
+            elif has_times:
+                # Times only add to the report here, so unreadable ones do not stop the work.
+                has_times = False
+                with suppress(InputError):
+                    times.append(chunk.times())
+                    has_times = True
+        return FileSteps(
+            table.name,
+            np.concatenate(values),
+            pl.concat(streams),
+            np.concatenate(times) if self.needs_times or has_times else None,
+            pl.concat(labels) if labels else None,
+            np.zeros(sum(map(len, values)), np.bool_),
         )
-        for table, own in zip(tables, columns, strict=True):
-            gathered.files.append(_steps(table, gathered.inputs, own, label, needs_times))
-    return gathered
 
 
 def _only_column(table: Table, label: str | None) -> str:
@@ -80,7 +92,7 @@ def _only_column(table: Table, label: str | None) -> str:
 
 def _input(tables: Sequence[Table], column: str) -> Input:
     words: dict[str, None] = {}
-    if not all(table.is_numeric(column) for table in tables):
+    if not all(table.spellings.is_numeric(column) for table in tables):
         for chunk in (chunk for table in tables for chunk in table.chunks()):
             words |= dict.fromkeys(
                 chunk.text(column, NOT_MISSING).drop_nulls().unique(maintain_order=True)
@@ -96,38 +108,3 @@ def _input(tables: Sequence[Table], column: str) -> Input:
                 f"{quoted(measured[0])} is not a number; remove any unit from the cells"
             )
     return input
-
-
-def _steps(
-    table: Table,
-    inputs: Mapping[str, Input],
-    columns: Mapping[str, list[str]],
-    label: str | None,
-    needs_times: bool,
-) -> FileSteps:
-    values, times, streams, labels = [], [], [], []
-    has_times = bool(table.time_columns)
-    for chunk in table.chunks():
-        values.append(
-            np.column_stack([encode_columns(i, chunk, columns[n]) for n, i in inputs.items()])
-        )
-        names = chunk.streams()
-        streams.append(pl.repeat("default", len(chunk), eager=True) if names is None else names)
-        if label is not None:
-            labels.append(chunk.text(label, NOT_MISSING))
-        if needs_times:
-            times.append(chunk.times())
-        elif has_times:
-            # Times only add to the report here, so ones that cannot be read do not stop the work.
-            has_times = False
-            with suppress(InputError):
-                times.append(chunk.times())
-                has_times = True
-    return FileSteps(
-        table.name,
-        np.concatenate(values),
-        pl.concat(streams),
-        np.concatenate(times) if needs_times or has_times else None,
-        pl.concat(labels) if labels else None,
-        np.zeros(sum(map(len, values)), np.bool_),
-    )
