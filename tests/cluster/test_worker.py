@@ -24,13 +24,15 @@ def test_subscribers_see_what_a_single_daemon_gives_and_the_raw_readings(tmp_pat
         for topic, payload, qos in sent:
             client.publish(topic, payload, qos)
         client.publish("streamhmm/d/1/command", "end")
-        assert joined_path(wait_for(client, "path", 1)) == {1: ["s1"] * 3}
+        client.wait_for(lambda got: any(b'"ended"' in each.payload for each in got))
+        assert joined_path(payloads(client.messages, "path")) == {1: ["s1"] * 3}
         assert beliefs(client, 3) == ABB
         assert wait_for(client, "errors", 1)[0]["topic"] == "s/1/y"
         assert {each.qos for each in client.on("streamhmm/d/1/path")} == {1}
         late = cluster.client("streamhmm/d/1/state")
         assert wait_for(late, "state", 1)[0]["state"] == "s1"
         assert late.messages[0].retain
+        raw.wait_for(lambda got: len(got) >= len(sent))  # they are passed on after the results
         assert [each[:2] for each in raw.messages] == [each[:2] for each in sent]
 
         assert status(cluster) == b"online"

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -118,7 +119,8 @@ class Mosquitto:
             command = [self._program, "-c", self.folder / "mosquitto.conf"]
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
         deadline = time.monotonic() + 20
-        while " running" not in self.log:
+        # Before it listens, 2.1 says as which user it is "running".
+        while not re.search(r"mosquitto version \S+ running", self.log):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.stop(kill=True)
                 raise RuntimeError(f"Mosquitto did not start:\n{self.log}")
