@@ -31,7 +31,7 @@ _WITH_HEADERS = re.compile(rb"HMSG ([^ ]+) (\d+) (?:([^ \r]*) )?(\d+) (\d+)\r\n"
 class _Splitter(Parser):
     """Hands over the messages of tapped subscriptions, and leaves all else to nats-py."""
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: "NatsClient") -> None:
         self.taps: dict[bytes, Tap] = {}
         super().__init__(client)
 
@@ -65,7 +65,7 @@ class _Splitter(Parser):
                 tap(deliveries)
 
 
-class Client(nats.aio.client.Client):
+class NatsClient(nats.aio.client.Client):
     def __init__(self) -> None:
         super().__init__()
         self._ps = self._splitter = _Splitter(self)

@@ -15,7 +15,7 @@ import nats.errors
 from nats.js.errors import NotFoundError
 
 from streamhmm.cluster import subjects
-from streamhmm.cluster.client import FAILURES, Client, Delivery
+from streamhmm.cluster.client import FAILURES, Delivery, NatsClient
 from streamhmm.protocol.messages import Incoming
 
 _PULL_MESSAGES = 4096
@@ -57,13 +57,13 @@ class Intake:
     since the consumer will send it again only later, out of order.
     """
 
-    def __init__(self, client: Client, partition: int, position: Position) -> None:
+    def __init__(self, client: NatsClient, partition: int, position: Position) -> None:
         self._place, self._newest = position
         self._client, self._partition = client, partition
         self._consumer = f"{subjects.LOG}.{consumer_name(partition)}"
         self._inbox = client.new_inbox()
         self._deliveries: list[Delivery] = []
-        self._roused = asyncio.Event()
+        self._woken = asyncio.Event()
         self._number = self._accounted_for = -1  # of the last delivery
         self._has_gap = False
         self._receipts: list[bytes] = []
@@ -87,22 +87,22 @@ class Intake:
                 await untap()
 
     def wake(self) -> None:
-        self._roused.set()
+        self._woken.set()
 
     async def receive(self, timeout: float) -> Arrivals:
         """Wait for a message, for about `timeout` at most, and take all that there are."""
         if time.monotonic() > self._pull_ends:
             await self._pull(min(max(timeout, _SHORTEST_PULL), _LONGEST_PULL))
-        alarm = asyncio.get_running_loop().call_later(self._pull_ends - time.monotonic(), self.wake)
-        await self._roused.wait()
-        self._roused.clear()
-        alarm.cancel()
+        timer = asyncio.get_running_loop().call_later(self._pull_ends - time.monotonic(), self.wake)
+        await self._woken.wait()
+        self._woken.clear()
+        timer.cancel()
 
         arrivals = Arrivals(is_all=self._is_all)
         deliveries, self._deliveries, self._is_all = self._deliveries, [], False
         found = await self._in_order(deliveries)
         if not deliveries and time.monotonic() > self._asked_at + _LONGEST_PULL / 2:
-            found = await self._strays()
+            found = await self._missed_deliveries()
             arrivals.is_all &= not found
         self._unpack(found, arrivals)
         return arrivals
@@ -160,8 +160,8 @@ class Intake:
         self._receipts += [delivery[1] for delivery in deliveries]
         return found
 
-    async def _strays(self) -> list[tuple[int, Delivery]]:
-        """The last deliveries may have gone astray, with none behind them to show it."""
+    async def _missed_deliveries(self) -> list[tuple[int, Delivery]]:
+        """The last deliveries may have been lost, with none behind them to show it."""
         found: list[tuple[int, Delivery]] = []
         self._asked_at = time.monotonic()
         sent = (await self._client.ask(f"CONSUMER.INFO.{self._consumer}"))["delivered"]

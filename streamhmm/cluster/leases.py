@@ -13,7 +13,7 @@ from collections.abc import Collection
 import msgspec
 from nats.js.errors import APIError, NotFoundError
 
-from streamhmm.cluster.client import Client, checked
+from streamhmm.cluster.client import NatsClient, checked
 from streamhmm.cluster.layout import Layout
 from streamhmm.errors import InputError
 
@@ -33,13 +33,13 @@ class Member(msgspec.Struct):
     has_will: bool = False  # on the `status` topic
 
 
-class Table(msgspec.Struct):
+class LeaseTable(msgspec.Struct):
     partitions: int
     is_whole: dict[str, bool] = {}  # by decoder
     workers: dict[str, Member] = {}  # in the order in which they joined
 
 
-def fair_share(table: Table, name: str, held: Collection[int]) -> list[int]:
+def fair_share(table: LeaseTable, name: str, held: Collection[int]) -> list[int]:
     """What a worker should hold: no more than its part, and nothing that another still has."""
     others = {key: each.partitions for key, each in table.workers.items() if key != name}
     taken = {partition for partitions in others.values() for partition in partitions}
@@ -62,11 +62,11 @@ class Leases:
     def is_fresh(self) -> bool:
         return time.monotonic() - self._renewed_at < _FRESH_SECONDS
 
-    async def check(self, client: Client, layout: Layout) -> None:
+    async def check(self, client: NatsClient, layout: Layout) -> None:
         _check((await _read(client, layout))[0], layout)
 
     async def renew(
-        self, client: Client, layout: Layout, busy: Collection[int], has_will: bool
+        self, client: NatsClient, layout: Layout, busy: Collection[int], has_will: bool
     ) -> list[int]:
         """Return our share. What is beyond it stays `held` until it is no longer `busy`."""
         while True:
@@ -75,7 +75,7 @@ class Leases:
             if table.partitions != layout.partitions:
                 _check(table, layout)
             table.is_whole |= {name: name in layout.whole for name in layout.decoders}
-            self._drop_the_silent(table)
+            self._drop_expired(table)
             before = table.workers.get(self.name, Member(0, [])).partitions
             share = fair_share(table, self.name, before)
             held = sorted({*share, *(partition for partition in before if partition in busy)})
@@ -85,14 +85,14 @@ class Leases:
                 self.held, self.workers, self._renewed_at = held, table.workers, started
                 return share
 
-    async def leave(self, client: Client, layout: Layout) -> None:
+    async def leave(self, client: NatsClient, layout: Layout) -> None:
         self.held = []
         while True:
             table, revision = await _read(client, layout)
             if not table.workers.pop(self.name, None) or await _write(client, table, revision):
                 return
 
-    async def has_heir(self, client: Client, layout: Layout) -> bool:
+    async def has_successor(self, client: NatsClient, layout: Layout) -> bool:
         """Whether another worker has a will. Its name may be a dead one's, so wait for a beat."""
         now = before = (await _read(client, layout))[0].workers
         # Nobody takes a will while a dead worker's is in the table, so a survivor may need a whole
@@ -106,7 +106,7 @@ class Leases:
                 return True
         return False
 
-    def _drop_the_silent(self, table: Table) -> None:
+    def _drop_expired(self, table: LeaseTable) -> None:
         known, self._silences = self._silences, {}
         for name, member in list(table.workers.items()):
             beat, since = known.get(name, (-1, 0))
@@ -115,16 +115,16 @@ class Leases:
                 del table.workers[name]
 
 
-async def _read(client: Client, layout: Layout) -> tuple[Table, int]:
+async def _read(client: NatsClient, layout: Layout) -> tuple[LeaseTable, int]:
     try:
         answer = await client.ask(f"STREAM.MSG.GET.KV_{BUCKET}", last_by_subj=_KEY)
     except NotFoundError:
-        return Table(layout.partitions), 0
+        return LeaseTable(layout.partitions), 0
     stored = answer["message"]
-    return msgspec.json.decode(b64decode(stored["data"]), type=Table), stored["seq"]
+    return msgspec.json.decode(b64decode(stored["data"]), type=LeaseTable), stored["seq"]
 
 
-async def _write(client: Client, table: Table, revision: int) -> bool:
+async def _write(client: NatsClient, table: LeaseTable, revision: int) -> bool:
     # The bucket has one key, and only this form of the check is atomic among replicas.
     headers = {"Nats-Expected-Last-Sequence": str(revision)}
     answer = await client.request(_KEY, msgspec.json.encode(table), 2, headers=headers)
@@ -137,7 +137,7 @@ async def _write(client: Client, table: Table, revision: int) -> bool:
     return True
 
 
-def _check(table: Table, layout: Layout) -> None:
+def _check(table: LeaseTable, layout: Layout) -> None:
     """Refuse whatever would send a stream to a partition that does not have its state."""
     if table.partitions != layout.partitions:
         raise InputError(

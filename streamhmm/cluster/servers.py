@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from nats.js.errors import APIError, NotFoundError
 
 from streamhmm.cluster import journal, subjects
-from streamhmm.cluster.client import FAILURES, REQUEST_SECONDS, Client
+from streamhmm.cluster.client import FAILURES, REQUEST_SECONDS, NatsClient
 from streamhmm.cluster.intake import consumer_name
 from streamhmm.cluster.layout import Layout
 from streamhmm.cluster.leases import BUCKET
@@ -34,9 +34,9 @@ def listener(broker: BrokerConfig, suffix: str = "") -> BrokerConfig:
     return broker.model_copy(update={"protocol": "3.1.1", "client_id": broker.client_id + suffix})
 
 
-async def connect(url: str, broker: BrokerConfig) -> Client:
+async def connect(url: str, broker: BrokerConfig) -> NatsClient:
     """One connection to one server. It is not renewed, since the next may have other mappings."""
-    client, causes = Client(), []
+    client, causes = NatsClient(), []
 
     async def note(error: Exception) -> None:
         causes.append(error)
@@ -71,7 +71,7 @@ async def connect(url: str, broker: BrokerConfig) -> Client:
     return client
 
 
-async def check_mappings(client: Client, url: str, layout: Layout) -> None:
+async def check_mappings(client: NatsClient, url: str, layout: Layout) -> None:
     # Unmapped, the question comes back as it is. Other workers ask at the same time.
     token, heard = client.new_inbox().encode(), asyncio.Queue[str]()
 
@@ -113,12 +113,12 @@ async def check_all_mappings(urls: list[str], broker: BrokerConfig, layout: Layo
     await asyncio.gather(*map(check, urls))
 
 
-def _replicas(client: Client) -> int:
+def _replicas(client: NatsClient) -> int:
     """Not by how many servers are up, or an early start would leave a single copy for good."""
     return _REPLICAS if client.is_clustered else 1
 
 
-async def provide(client: Client, partitions: int) -> None:
+async def provide(client: NatsClient, partitions: int) -> None:
     """Make whatever is missing. The servers must have had an MQTT client, which makes the log."""
     try:
         await _provide(client, partitions)
@@ -127,7 +127,7 @@ async def provide(client: Client, partitions: int) -> None:
         raise nats.errors.Error(f"JetStream: {error.description}{advice}") from None
 
 
-async def _provide(client: Client, partitions: int) -> None:
+async def _provide(client: NatsClient, partitions: int) -> None:
     replicas = _replicas(client)
     for name in _MQTT_STREAMS:
         try:
@@ -148,7 +148,7 @@ async def _provide(client: Client, partitions: int) -> None:
         await asyncio.gather(*(provide_partition(client, each) for each in numbers))
 
 
-async def provide_partition(client: Client, partition: int) -> None:
+async def provide_partition(client: NatsClient, partition: int) -> None:
     names = journal.stream_name(partition), journal.stream_subject(partition)
     await _provide_stream(client, *names)
     name = consumer_name(partition)
@@ -169,7 +169,7 @@ async def provide_partition(client: Client, partition: int) -> None:
         )
 
 
-async def _provide_stream(client: Client, name: str, subject: str, **more: Any) -> None:
+async def _provide_stream(client: NatsClient, name: str, subject: str, **more: Any) -> None:
     try:
         await client.ask(f"STREAM.INFO.{name}")
     except NotFoundError:

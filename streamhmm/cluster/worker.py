@@ -10,11 +10,11 @@ import structlog
 from nats.aio.msg import Msg
 
 from streamhmm.cluster import servers
-from streamhmm.cluster.client import FAILURES, Client
+from streamhmm.cluster.client import FAILURES, NatsClient
 from streamhmm.cluster.layout import Layout
 from streamhmm.cluster.leases import BEAT_SECONDS, Leases
 from streamhmm.cluster.partition import Partition
-from streamhmm.cluster.status import Status
+from streamhmm.cluster.status import StatusTopic
 from streamhmm.cluster.subjects import subject_of, topic_of
 from streamhmm.config.cluster import address_of
 from streamhmm.errors import InputError
@@ -26,7 +26,7 @@ from streamhmm.runner.vitals import Vitals
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1.0
-_GOODBYE_SECONDS = 8.0
+_STOP_SECONDS = 8.0
 
 
 class Worker:
@@ -38,13 +38,13 @@ class Worker:
         self._partitions: dict[int, tuple[Partition, asyncio.Task[None]]] = {}
         self._reloaded: Loaded | None = None
         self._link: Link | None = None
-        self._patience: asyncio.Timeout | None = None
+        self._stop_deadline: asyncio.Timeout | None = None
         self._is_stopping = False
 
     def stop(self) -> None:
-        if self._patience is not None and not self._is_stopping:
-            grace = _GOODBYE_SECONDS if self._link else 0
-            self._patience.reschedule(asyncio.get_running_loop().time() + grace)
+        if self._stop_deadline is not None and not self._is_stopping:
+            grace = _STOP_SECONDS if self._link else 0
+            self._stop_deadline.reschedule(asyncio.get_running_loop().time() + grace)
         self._is_stopping = True
         if self._link is not None:
             self._link.wake()
@@ -56,9 +56,9 @@ class Worker:
         for name, reason in self._layout.whole.items():
             log.info("one worker serves all of a decoder's streams", decoder=name, reason=reason)
         with suppress(TimeoutError):
-            async with asyncio.timeout(None) as self._patience:
+            async with asyncio.timeout(None) as self._stop_deadline:
                 await self._stay_connected()
-        self._patience = None
+        self._stop_deadline = None
 
     async def _stay_connected(self) -> None:
         vitals, reported = self._vitals, None
@@ -96,7 +96,7 @@ class Worker:
             link = await stack.enter_async_context(connect(servers.listener(broker)))
             await servers.provide(client, self._layout.partitions)
             await self._leases.check(client, self._layout)
-            status = Status(servers.listener(broker), vitals.setup.topics.status)
+            status = StatusTopic(servers.listener(broker), vitals.setup.topics.status)
             await stack.enter_async_context(status.kept(client))
             if discovery := vitals.setup.discovery:
                 await client.subscribe(subject_of(discovery.birth), cb=self._on_birth)
@@ -116,7 +116,7 @@ class Worker:
             status.is_online = False
             await self._leases.leave(client, self._layout)
             has_moved = status.topic != vitals.setup.topics.status
-            if has_moved or not await self._leases.has_heir(client, self._layout):
+            if has_moved or not await self._leases.has_successor(client, self._layout):
                 link.publish([status.offline])
                 await link.flush()
 
@@ -127,7 +127,7 @@ class Worker:
         for partition, _ in self._partitions.values():
             partition.broadcast(Incoming(topic_of(message.subject), message.data))
 
-    async def _beat(self, client: Client, url: str, status: Status) -> None:
+    async def _beat(self, client: NatsClient, url: str, status: StatusTopic) -> None:
         vitals = self._vitals
         for number, (_, task) in list(self._partitions.items()):
             if task.done():
@@ -156,7 +156,7 @@ class Worker:
             log.info("ready", worker=self._leases.name, server=address_of(url), partitions=share)
         vitals.broker_problem = next(filter(None, (each.problem for each in partitions)), None)
 
-    def _follow(self, client: Client, share: list[int]) -> None:
+    def _follow(self, client: NatsClient, share: list[int]) -> None:
         for number, (partition, task) in self._partitions.items():
             if number not in self._leases.held:
                 log.warning("lost a partition's lease", partition=number)
@@ -174,7 +174,7 @@ class Worker:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _take_reload(self, client: Client) -> None:
+    async def _take_reload(self, client: NatsClient) -> None:
         if (loaded := self._reloaded) is None:
             return
         self._reloaded = None

@@ -18,13 +18,13 @@ from streamhmm.config.broker import BrokerConfig
 from streamhmm.mqtt.credentials import read_password, tls_context
 from streamhmm.mqtt.errors import LinkError, from_socket_error
 from streamhmm.mqtt.inbox import RECEIVE_MAXIMUM
-from streamhmm.mqtt.internals import Client
+from streamhmm.mqtt.internals import MqttClient
 from streamhmm.mqtt.link import Link
 from streamhmm.protocol.messages import Outgoing
 
 _NEVER_EXPIRES = 0xFFFFFFFF
-_TRIAL_SECONDS = 3.0  # amqtt meets MQTT 5 with silence.
-_PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
+_FALLBACK_SECONDS = 3.0  # amqtt meets MQTT 5 with silence.
+_TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
 _LOGIN_REFUSALS = ("Not authorized", "Bad user name or password")
 
 T = TypeVar("T")
@@ -55,14 +55,14 @@ async def connect(
     async with AsyncExitStack() as stack:
         while True:
             client = _client(config, protocol, will, persistent, timeout)
-            on_trial = protocol == "5" and config.protocol == "auto"
-            patience = min(timeout, _TRIAL_SECONDS) if on_trial else timeout
+            may_fall_back = protocol == "5" and config.protocol == "auto"
+            connack_timeout = min(timeout, _FALLBACK_SECONDS) if may_fall_back else timeout
             try:
-                opening = _opened(client, protocol, config.keepalive, patience)
+                opening = _opened(client, protocol, config.keepalive, connack_timeout)
                 link = await stack.enter_async_context(opening)
                 break
             except _Declined as declined:
-                if on_trial and declined.reason in (None, "Unsupported protocol version"):
+                if may_fall_back and declined.reason in (None, "Unsupported protocol version"):
                     protocol = "3.1.1"
                 elif declined.reason == "Retain not supported" and will and will.retain:
                     will = replace(will, retain=False)
@@ -71,12 +71,12 @@ async def connect(
                 else:
                     raise
         yield link
-        await link.say_goodbye()
+        await link.disconnect()
 
 
 @asynccontextmanager
 async def _opened(
-    client: Client, protocol: str, keepalive: float, patience: float
+    client: MqttClient, protocol: str, keepalive: float, connack_timeout: float
 ) -> AsyncIterator[Link]:
     try:
         async with asyncio.timeout(client.timeout):
@@ -88,20 +88,20 @@ async def _opened(
         link = Link(client, protocol, stream, tcp)
         stack.callback(link.close)
         try:
-            connack = await link.open(connect_packet, keepalive, patience)
+            connack = await link.open(connect_packet, keepalive, connack_timeout)
         except LinkError as error:
             raise error if error.refused else _Declined(None, str(error)) from None
         if connack.reason.is_failure:
             reason = str(connack.reason)
             advice = "; check username and password" if reason in _LOGIN_REFUSALS else ""
             cause = f"the broker refused the connection: {reason}{advice}"
-            raise _Declined(reason, cause, refused=reason not in _PASSING_REFUSALS)
+            raise _Declined(reason, cause, refused=reason not in _TEMPORARY_REFUSALS)
         yield link
 
 
 def _client(
     config: BrokerConfig, protocol: str, will: Outgoing | None, persistent: bool, timeout: float
-) -> Client:
+) -> MqttClient:
     session: dict[str, Any]
     if protocol == "5":
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -111,7 +111,7 @@ def _client(
         session = {"clean_start": not persistent, "properties": properties}
     else:
         session = {"clean_session": not persistent}
-    return Client(
+    return MqttClient(
         config.host,
         config.port,
         identifier=config.client_id + ("" if persistent else f"-{secrets.token_hex(6)}"),

@@ -26,9 +26,11 @@ class Login(BaseAuthPlugin):  # type: ignore[misc]
     """Admits the configured user, or anyone if there is no password."""
 
     @dataclass
-    class Config:
+    class LoginSettings:
         username: str = ""
         password: str = field(default="", repr=False)
+
+    Config = LoginSettings  # the name that amqtt looks for
 
     async def authenticate(self, *, session: Any) -> bool:
         wanted = self.config
@@ -70,7 +72,7 @@ async def embedded_broker(config: BrokerConfig) -> AsyncIterator[None]:
     for library in ("amqtt", "transitions", "websockets"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
 
-    # On a loop of its own, the broker answers while we compute, and leaves us no stray tasks.
+    # On a loop of its own, the broker answers while we compute, and leaves us no tasks to end.
     started: Future[None] = Future()
     stop: Future[None] = Future()
     started.set_running_or_notify_cancel()

@@ -27,7 +27,7 @@ _REMEMBERED_HEADS = 1 << 12
 _PUBACK_HEAD = bytes([PUBACK, 2])
 
 
-class Client(aiomqtt.Client):
+class MqttClient(aiomqtt.Client):
     """Hands each control packet that it would have written to `send`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -38,7 +38,7 @@ class Client(aiomqtt.Client):
         paho.on_socket_open = paho.on_socket_close = None
         paho.on_socket_register_write = paho.on_socket_unregister_write = None
         paho.disable_logger()
-        paho._packet_queue = self._divert
+        paho._packet_queue = self._intercept
         self.next_packet_id: Callable[[], int] = paho._mid_generate
         self._check_topic: Callable[[bytes], None] = paho._raise_for_invalid_topic
         self._no_properties = b"\0" if paho._protocol == MQTTv5 else b""
@@ -84,7 +84,7 @@ class Client(aiomqtt.Client):
     def pack_pubacks(self, packet_ids: list[int]) -> bytes:
         return b"".join([_PUBACK_HEAD + packet_id.to_bytes(2) for packet_id in packet_ids])
 
-    def _divert(self, command: int, packet: bytes, *_: object) -> object:
+    def _intercept(self, command: int, packet: bytes, *_: object) -> object:
         # paho's senders return whatever its queue returns, which makes a packer of this one.
         if command is PUBLISH:
             return packet

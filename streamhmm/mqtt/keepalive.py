@@ -22,7 +22,7 @@ _MOST_PINGS_AT_ONCE = 100
 _ADVICE = "raise its max_queued_messages"
 
 
-class Pulse:
+class Keepalive:
     """`awaited` gives the number of our oldest message that has no answer yet, or None."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Pulse:
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self, keepalive: float) -> None:
-        watches = self._keep_alive(keepalive / 2), self._miss_confirmations(), self._miss_pings()
+        watches = self._keep_alive(keepalive / 2), self._watch_confirmations(), self._watch_pings()
         self._tasks = [asyncio.create_task(watch) for watch in watches]
 
     def stop(self) -> None:
@@ -71,7 +71,7 @@ class Pulse:
             await asyncio.sleep(interval)
         self._on_lost(LinkError("the broker went silent for longer than keepalive"))
 
-    async def _miss_confirmations(self) -> None:
+    async def _watch_confirmations(self) -> None:
         """One may just be behind a backlog, but not once the broker has answered a later ping."""
         oldest, pings_before, overdue = None, 0, 0
         while overdue < _ROUNDS_OF_GRACE:
@@ -86,7 +86,7 @@ class Pulse:
                 overdue += 1
         self._on_lost(AnswerLost(f"the broker dropped its answer to a message; {_ADVICE}"))
 
-    async def _miss_pings(self) -> None:
+    async def _watch_pings(self) -> None:
         """On a quiet line, a broker that answers a new ping owes no answer to an old one."""
         while True:
             if await self._is_quiet() and (answers := self._answers) < self._pings:

@@ -21,17 +21,17 @@ from streamhmm.mqtt import internals
 from streamhmm.mqtt.channel import Channel
 from streamhmm.mqtt.errors import LinkError
 from streamhmm.mqtt.inbox import Inbox
-from streamhmm.mqtt.keepalive import Pulse
+from streamhmm.mqtt.keepalive import Keepalive
 from streamhmm.mqtt.outbox import Outbox
-from streamhmm.mqtt.reader import Reader
+from streamhmm.mqtt.reader import PacketReader
 from streamhmm.mqtt.subscriptions import Subscriptions
 from streamhmm.protocol.messages import Incoming, Outgoing
 
 _CONGESTED_BYTES = 1 << 20
 _CONGESTION_GRACE = 1.0
-_HOPELESS_LOAD = 16
+_HIGHEST_LOAD = 16
 _SUBSCRIBE_TIMEOUT = 30.0
-_GOODBYE_TIMEOUT = 1.0
+_DISCONNECT_TIMEOUT = 1.0
 _FIRST_FAILURE_CODE = 0x80
 
 
@@ -44,7 +44,7 @@ class Link:
     """
 
     def __init__(
-        self, client: internals.Client, protocol: str, stream: Any, tcp: socket.socket
+        self, client: internals.MqttClient, protocol: str, stream: Any, tcp: socket.socket
     ) -> None:
         self.protocol = protocol
         self.session_present = False
@@ -54,16 +54,18 @@ class Link:
         self._inbox = Inbox()
         self._outbox = Outbox(client, None)
         self._subscriptions = Subscriptions(client)
-        self._reader = Reader(protocol == "5", self._on_packet, self._subscriptions.blank_if_copy)
+        self._reader = PacketReader(
+            protocol == "5", self._on_packet, self._subscriptions.blank_if_copy
+        )
         self._channel = Channel(
             stream, tcp, on_data=self._on_data, on_room=self._on_progress, on_lost=self._lose
         )
         client.send = self._channel.write
         self._connack: internals.Connack | None = None
         self._error: LinkError | None = None
-        self._sleepers: list[asyncio.Future[None]] = []
+        self._waiters: list[asyncio.Future[None]] = []
         self._change: asyncio.Task[None] | None = None
-        self._pulse = Pulse(
+        self._keepalive = Keepalive(
             client.ping, lambda: self._channel.reading, lambda: self._outbox.awaited, self._lose
         )
         self._awaiting_answers = 0
@@ -96,20 +98,16 @@ class Link:
         Behind a huge backlog this returns False early, and `receive` raises any refusal.
         """
         limits = self._connack.properties if self._connack else None
-        identifiers = limits is not None and getattr(
-            limits, "SubscriptionIdentifierAvailable", True
-        )
+        identifiers = bool(getattr(limits, "SubscriptionIdentifierAvailable", limits is not None))
         earlier = self._change
 
         async def change_in_turn() -> None:
             if earlier and not earlier.done():
                 await earlier
-            await self._subscriptions.change(
-                list(wanted), list(previous), identifiers=bool(identifiers)
-            )
+            await self._subscriptions.change(list(wanted), list(previous), identifiers=identifiers)
 
         change = self._change = self._loop.create_task(change_in_turn())
-        change.add_done_callback(lambda _: self._rouse())
+        change.add_done_callback(lambda _: self._notify())
         try:
             await self._await_answer(change.done, _SUBSCRIBE_TIMEOUT)
         except BaseException:
@@ -139,7 +137,7 @@ class Link:
     def wake(self) -> None:
         """Make the current `receive`, or else the next, return at once."""
         self._woken = True
-        self._rouse()
+        self._notify()
 
     def acknowledge(self, batch: list[Incoming]) -> None:
         if not self._error:
@@ -158,7 +156,7 @@ class Link:
             await self._await_answer(lambda: not self._congested, _CONGESTION_GRACE)
         if self._load > 1:
             await self._await_answer(lambda: self._load <= 1)
-        if self._load > _HOPELESS_LOAD:
+        if self._load > _HIGHEST_LOAD:
             raise self._lose(LinkError("the broker keeps sending, but does not take our messages"))
 
     async def flush(self) -> None:
@@ -168,25 +166,23 @@ class Link:
         if self._error:
             raise self._error
 
-    async def open(
-        self, connect_packet: bytes, keepalive: float, timeout: float
-    ) -> internals.Connack:
-        """Introduce ourselves, and give the broker's answer, be it yes or no."""
+    async def open(self, connect_packet: bytes, period: float, timeout: float) -> internals.Connack:
+        """Send CONNECT, and give the broker's answer, be it yes or no. `period` is for pings."""
         self._channel.write(connect_packet)
         await self._until(lambda: self._connack is not None, timeout)
         if self._connack is None:
             raise LinkError("the broker did not answer in time")
         if not self._error:
-            self._pulse.start(getattr(self._connack.properties, "ServerKeepAlive", 0) or keepalive)
+            self._keepalive.start(getattr(self._connack.properties, "ServerKeepAlive", 0) or period)
         return self._connack
 
-    async def say_goodbye(self) -> None:
+    async def disconnect(self) -> None:
         """Disconnect so that the broker discards our will."""
         self._leaving = True
         self._inbox = Inbox()
         self._client.disconnect()
-        # Closing on unread input resets the connection, and the broker would miss our last words.
-        await self._await_answer(lambda: self._error is not None, _GOODBYE_TIMEOUT)
+        # Closing on unread input resets the connection, and the broker would miss our last bytes.
+        await self._await_answer(lambda: self._error is not None, _DISCONNECT_TIMEOUT)
 
     def close(self) -> None:
         self._lose(LinkError("the connection is closed"))
@@ -208,15 +204,15 @@ class Link:
                 raise self._error
             if self._loop.time() >= deadline:
                 return
-            sleeper = self._loop.create_future()
-            self._sleepers.append(sleeper)
-            alarm = self._loop.call_at(deadline, self._rouse) if deadline < math.inf else None
+            waiter = self._loop.create_future()
+            self._waiters.append(waiter)
+            timer = self._loop.call_at(deadline, self._notify) if deadline < math.inf else None
             try:
-                await sleeper
+                await waiter
             finally:
-                self._sleepers.remove(sleeper)
-                if alarm:
-                    alarm.cancel()
+                self._waiters.remove(waiter)
+                if timer:
+                    timer.cancel()
 
     async def _await_answer(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
         self._awaiting_answers += 1
@@ -227,10 +223,10 @@ class Link:
             self._awaiting_answers -= 1
         return done()
 
-    def _rouse(self) -> None:
-        for sleeper in self._sleepers:
-            if not sleeper.done():
-                sleeper.set_result(None)
+    def _notify(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     def _regulate(self) -> None:
         enough = self._inbox.overflowing if self._awaiting_answers else self._inbox.full
@@ -245,16 +241,16 @@ class Link:
         except internals.DECODE_ERRORS as error:
             self._lose(LinkError(f"the broker sent something that is not MQTT ({error})"))
         self._inbox.add(messages)
-        self._pulse.received(len(data))
+        self._keepalive.received(len(data))
         self._regulate()
         self._on_progress()
 
     def _on_progress(self) -> None:
         # Room to write is a sign of life too: on a slow line, our pings wait behind our messages.
-        self._pulse.heard()
+        self._keepalive.heard()
         if not self._outbox.empty and not self._leaving:
             self.publish([])
-        self._rouse()
+        self._notify()
 
     def _on_packet(self, header: int, body: bytes) -> None:
         kind = header & 0xF0
@@ -263,7 +259,7 @@ class Link:
             cause = internals.decode_puback(header, body, self._version).reason if failed else None
             self._outbox.answered(int.from_bytes(body[:2]), str(cause) if failed else None)
         elif kind == PINGRESP:
-            self._pulse.answered()
+            self._keepalive.answered()
         elif kind in (SUBACK, UNSUBACK):
             self._client.handle(header, body)
         elif kind == CONNACK and not self._connack:
@@ -287,7 +283,7 @@ class Link:
 
     def _lose(self, error: LinkError) -> LinkError:
         self._error = self._error or error
-        self._pulse.stop()
+        self._keepalive.stop()
         self._channel.close()
-        self._rouse()
+        self._notify()
         return self._error

@@ -8,7 +8,7 @@ import structlog
 from paho.mqtt.properties import Properties
 
 from streamhmm.errors import quoted
-from streamhmm.mqtt.internals import Client
+from streamhmm.mqtt.internals import MqttClient
 from streamhmm.protocol.messages import Outgoing
 
 _MOST_IN_FLIGHT = 1024
@@ -26,7 +26,7 @@ class Outbox:
     counts as answered, since sending it again would block all that follow.
     """
 
-    def __init__(self, client: Client, limits: Properties | None) -> None:
+    def __init__(self, client: MqttClient, limits: Properties | None) -> None:
         self._client = client
         self._window = min(getattr(limits, "ReceiveMaximum", math.inf), _MOST_IN_FLIGHT)
         self._largest_packet = getattr(limits, "MaximumPacketSize", 1 << 28)

@@ -14,7 +14,7 @@ _LONGEST_BODY = MAX_PAYLOAD_BYTES + (1 << 18)
 _decode_length: Callable[[bytes], tuple[int, int]] = VariableByteIntegers.decode
 
 
-class Reader:
+class PacketReader:
     """`on_packet` gets all but messages. `on_properties` gets each message that has any."""
 
     def __init__(

@@ -23,7 +23,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from streamhmm.errors import quoted
 from streamhmm.mqtt.errors import LinkError
-from streamhmm.mqtt.internals import DECODE_ERRORS, Client
+from streamhmm.mqtt.internals import DECODE_ERRORS, MqttClient
 from streamhmm.protocol.filters import matches, overlap
 from streamhmm.protocol.messages import Incoming
 
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 
 class Subscriptions:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: MqttClient) -> None:
         self._client = client
         self._filters_of: dict[int, list[str]] = {}
         self._original: tuple[int, str, bytes] | None = None

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from streamhmm.cli.main import main
 from streamhmm.cluster.layout import Layout
-from streamhmm.cluster.leases import Member, Table, fair_share
+from streamhmm.cluster.leases import LeaseTable, Member, fair_share
 from streamhmm.config.service import Config
 from streamhmm.errors import InputError
 from tests.support.engines import M, config_text, setup_of
@@ -90,7 +90,7 @@ def test_check_says_what_a_cluster_makes_of_the_topics(tmp_path, topic, status, 
 
 @pytest.mark.parametrize("partitions", [1, 5, 16])
 def test_leases_settle_evenly_and_never_overlap(partitions):
-    table = Table(partitions)
+    table = LeaseTable(partitions)
     for names in ["c", "ca", "cab", "cabde", "abde", "e"]:
         table.workers = {name: table.workers.get(name, Member(0, [])) for name in names}
         for name in names * 3:

@@ -7,7 +7,7 @@ import pytest
 from nats.js.errors import APIError
 
 from streamhmm.cluster import servers
-from streamhmm.cluster.client import Client
+from streamhmm.cluster.client import NatsClient
 from streamhmm.cluster.intake import Intake, Position
 from streamhmm.cluster.journal import Journal
 from streamhmm.cluster.ledger import Call, Ledger
@@ -45,24 +45,24 @@ async def take(intake, count):
 @pytest.mark.parametrize("later", [[], [b"later"]])
 async def test_deliveries_that_went_to_another_reader_are_fetched(cluster, client, later):
     device, sent = cluster.client(), [b"%d" % number for number in range(20)]
-    heir, thief = Intake(client, 0, Position()), Intake(client, 0, Position())
-    async with heir.opened(), thief.opened():
+    successor, other = Intake(client, 0, Position()), Intake(client, 0, Position())
+    async with successor.opened(), other.opened():
         device.publish("s/1", b"first")
-        assert await take(heir, 1) == [b"first"]
+        assert await take(successor, 1) == [b"first"]
         for number, payload in enumerate(sent):
             device.publish("s/1", payload, qos=number % 2)
-        assert await take(thief, 21) == [b"first", *sent]
+        assert await take(other, 21) == [b"first", *sent]
         for payload in later:
             device.publish("s/1", payload)
-        assert await take(heir, len(sent + later)) == sent + later
+        assert await take(successor, len(sent + later)) == sent + later
 
 
 async def test_a_former_owner_cannot_write(client):
-    former, heir = Journal(client, 0), Journal(client, 0)
+    former, successor = Journal(client, 0), Journal(client, 0)
     await former.replace(b"one")
     await former.append(b"two")
-    assert await heir.read() == [b"one", b"two"]
-    await heir.replace(b"three")
+    assert await successor.read() == [b"one", b"two"]
+    await successor.replace(b"three")
     for write in (former.append, former.replace):
         with pytest.raises(APIError):
             await write(b"stale")
@@ -114,7 +114,7 @@ async def test_a_successor_has_many_streams_and_sends_what_was_not_confirmed(cli
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
 async def test_the_bulk_parser_agrees_with_the_wire_however_it_is_cut(size):
-    offline, taken = Client(), []
+    offline, taken = NatsClient(), []
     offline._splitter.taps[b"3"] = taken.extend
     wire = (
         b"MSG a 3 10\r\nMSG a 3 \r\n\r\n+OK\r\nHMSG b 3 reply 2 3\r\nhhp\r\n"
@@ -143,15 +143,15 @@ async def test_a_second_attempt_does_not_hide_what_is_still_missing(cluster, cli
     config = (await client.ask(f"CONSUMER.INFO.{consumer}"))["config"] | {"ack_wait": 10**8}
     await client.ask(f"CONSUMER.DURABLE.CREATE.{consumer}", stream_name="$MQTT_msgs", config=config)
     device, sent = cluster.client(), [b"%d" % number for number in range(50)]
-    heir, thief = Intake(client, 0, Position()), Intake(client, 0, Position())
-    async with heir.opened(), thief.opened():
+    successor, other = Intake(client, 0, Position()), Intake(client, 0, Position())
+    async with successor.opened(), other.opened():
         for payload in sent[:10]:
             device.publish("s/1", payload)
-        await take(heir, 10)  # and never acknowledged, so these come again first
+        await take(successor, 10)  # and never acknowledged, so these come again first
         for payload in sent[10:40]:
             device.publish("s/1", payload)
-        await take(thief, 40)
+        await take(other, 40)
         await asyncio.sleep(0.3)
         for payload in sent[40:]:
             device.publish("s/1", payload)
-        assert await take(heir, 40) == sent[10:]
+        assert await take(successor, 40) == sent[10:]

@@ -12,7 +12,7 @@ def test_an_outage_grows_the_delay_up_to_a_cap():
     backoff = Backoff()
     delays = [backoff.delay() for _ in range(5000)]
     assert delays[0] < 0.2 and 15 < min(delays[20:]) < max(delays) <= 30
-    assert not backoff.dying_young
+    assert not backoff.is_dropped_often
 
 
 def test_restarts_in_a_row_are_met_quickly():
@@ -20,7 +20,7 @@ def test_restarts_in_a_row_are_met_quickly():
     for _ in range(10):
         backoff.connected()
         assert max(backoff.delay() for _ in range(5)) < 1
-    assert not backoff.dying_young
+    assert not backoff.is_dropped_often
 
 
 def test_two_clients_with_one_id_slow_down_until_one_is_alone():
@@ -32,6 +32,6 @@ def test_two_clients_with_one_id_slow_down_until_one_is_alone():
         pair[(turn + 1) % 2].connected()
         delays.append(pair[turn % 2].delay())
         clock.now += delays[-1]
-    assert min(delays[20:]) > 15 and all(each.dying_young for each in pair)
+    assert min(delays[20:]) > 15 and all(each.is_dropped_often for each in pair)
     clock.now += 31
-    assert pair[0].delay() < 0.2 and not pair[0].dying_young
+    assert pair[0].delay() < 0.2 and not pair[0].is_dropped_often

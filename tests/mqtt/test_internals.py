@@ -6,13 +6,13 @@ import aiomqtt
 import pytest
 
 from streamhmm.mqtt import internals
-from streamhmm.mqtt.reader import Reader
+from streamhmm.mqtt.reader import PacketReader
 from streamhmm.protocol.messages import Incoming
 
 
 @pytest.fixture
 async def client(broker):
-    client = internals.Client("127.0.0.1", broker.port, protocol=aiomqtt.ProtocolVersion.V5)
+    client = internals.MqttClient("127.0.0.1", broker.port, protocol=aiomqtt.ProtocolVersion.V5)
     _, _, connect_packet = client.dial()
     assert connect_packet[0] == 0x10 and connect_packet[2:9] == b"\x00\x04MQTT\x05"
     yield client
@@ -52,7 +52,7 @@ async def test_the_reader_does_not_care_where_the_stream_is_cut(client):
     stream += b"\xd0\x00" + b"\x30\x09\x00\x01t\x04\x03\x00\x01jx"
     chance, others = random.Random(0), []
     for longest in (1, 2, 7, 500):
-        reader = Reader(True, lambda *packet: others.append(packet), lambda *_: None)
+        reader = PacketReader(True, lambda *packet: others.append(packet), lambda *_: None)
         messages, start = [], 0
         while start < len(stream):
             reader.feed(stream[start : (start := start + chance.randint(1, longest))], messages)

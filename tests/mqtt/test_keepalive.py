@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from streamhmm.config.broker import BrokerConfig
-from streamhmm.mqtt import AnswerLost, connect, pulse
+from streamhmm.mqtt import AnswerLost, connect, keepalive
 from streamhmm.protocol.messages import Outgoing
 from tests.support.brokers import Mosquitto
 from tests.support.links import ACCEPTED, numbered, read_packet, scripted_broker, send
@@ -16,7 +16,7 @@ PING, PONG = 0xC0, b"\xd0\0"
 
 @pytest.fixture(autouse=True)
 def quick_rounds(monkeypatch):
-    monkeypatch.setattr(pulse, "_ROUND_SECONDS", 0.02)
+    monkeypatch.setattr(keepalive, "_ROUND_SECONDS", 0.02)
 
 
 def answer_to(header, body):
