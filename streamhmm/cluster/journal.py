@@ -8,7 +8,7 @@ import asyncio
 from base64 import b64decode
 from enum import IntFlag
 
-from streamhmm.cluster.client import REQUEST_SECONDS, Client, checked
+from streamhmm.cluster.client import REQUEST_SECONDS, NatsClient, checked
 from streamhmm.errors import InputError
 
 FORMAT = 1
@@ -35,7 +35,7 @@ def stream_subject(partition: int) -> str:
 
 
 class Journal:
-    def __init__(self, client: Client, partition: int) -> None:
+    def __init__(self, client: NatsClient, partition: int) -> None:
         self._client = client
         self.name, self._subject = stream_name(partition), stream_subject(partition)
         self._last = 0

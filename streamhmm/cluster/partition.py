@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 
 from streamhmm.cluster import subjects
-from streamhmm.cluster.client import FAILURES, Client
+from streamhmm.cluster.client import FAILURES, NatsClient
 from streamhmm.cluster.intake import Arrivals, Intake
 from streamhmm.cluster.journal import Journal
 from streamhmm.cluster.ledger import Call, Ledger
@@ -40,7 +40,7 @@ async def _gather(batch: int) -> None:
 
 class Partition:
     def __init__(
-        self, number: int, client: Client, vitals: Vitals, is_leased: Callable[[], bool]
+        self, number: int, client: NatsClient, vitals: Vitals, is_leased: Callable[[], bool]
     ) -> None:
         self._number, self._client, self._vitals = number, client, vitals
         self._is_leased = is_leased

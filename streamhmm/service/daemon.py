@@ -89,7 +89,7 @@ class Daemon:
             if self._stopping.is_set():
                 break
             delay = backoff.delay()
-            if backoff.dying_young:
+            if backoff.is_dropped_often:
                 client_id = vitals.config.broker.client_id
                 vitals.broker_problem += f"; is another client using the client id {client_id!r}?"
             (log.error if is_mistake else log.warning)(
