@@ -11,7 +11,7 @@ from enum import IntFlag
 
 import msgspec
 
-from streamhmm.cluster.client import REQUEST_SECONDS, Client, checked
+from streamhmm.cluster.client import REQUEST_SECONDS, NatsClient, checked
 from streamhmm.engine.stream_table import Record
 from streamhmm.errors import InputError
 from streamhmm.migrations import format_1
@@ -44,7 +44,7 @@ class PartitionJournal(Journal):
 
     replay_seconds, replay_bytes, entry_overhead = 0.15, 4 << 20, 1 << 14
 
-    def __init__(self, client: Client, partition: int) -> None:
+    def __init__(self, client: NatsClient, partition: int) -> None:
         self._client = client
         self.name, self._subject = stream_name(partition), stream_subject(partition)
         self._last, self._format = 0, FORMAT_VERSION

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 
 from streamhmm.cluster import subjects
-from streamhmm.cluster.client import FAILURES, Client
+from streamhmm.cluster.client import FAILURES, NatsClient
 from streamhmm.cluster.intake import Arrivals, Intake, Position
 from streamhmm.cluster.journal import PartitionJournal
 from streamhmm.cluster.servers import listener, provide_partition
@@ -67,7 +67,7 @@ class LogTransport(Transport):
 
 class Partition:
     def __init__(
-        self, number: int, client: Client, vitals: Vitals, is_leased: Callable[[], bool]
+        self, number: int, client: NatsClient, vitals: Vitals, is_leased: Callable[[], bool]
     ) -> None:
         self._number, self._client, self._vitals = number, client, vitals
         self._is_leased = is_leased
