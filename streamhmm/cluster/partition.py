@@ -20,7 +20,7 @@ from streamhmm.mqtt import Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Entry
 from streamhmm.runner.runner import Runner, Transport
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 
 log = structlog.get_logger()
 
@@ -67,9 +67,9 @@ class LogTransport(Transport):
 
 class Partition:
     def __init__(
-        self, number: int, client: NatsClient, vitals: Vitals, is_leased: Callable[[], bool]
+        self, number: int, client: NatsClient, service: ServiceState, is_leased: Callable[[], bool]
     ) -> None:
-        self._number, self._client, self._vitals = number, client, vitals
+        self._number, self._client, self._service = number, client, service
         self._is_leased = is_leased
         self._log = log.bind(partition=number)
         self._intake: Intake | None = None
@@ -98,7 +98,7 @@ class Partition:
                     await self._session()
                     continue
             except (InputError, LinkError, *FAILURES) as error:
-                if isinstance(error, InputError) and not self._vitals.connections:
+                if isinstance(error, InputError) and not self._service.health.connections:
                     raise
                 if self.problem != (problem := str(error) or type(error).__name__):
                     self._log.warning("a partition was interrupted", cause=problem)
@@ -111,30 +111,30 @@ class Partition:
         Connecting with the partition's client id closes its connection, so it cannot publish what
         it has already worked out. Writing a snapshot stops it from working out any more.
         """
-        vitals, broker = self._vitals, self._vitals.config.broker
+        service, broker = self._service, self._service.config.broker
         own = listener(broker, f"-{self._number}")
         async with connect(own, persistent=True, timeout=_CONNECT_SECONDS) as link:
             await provide_partition(self._client, self._number)
             transport = LogTransport(self._number)
-            runner = Runner(transport, PartitionJournal(self._client, self._number), vitals)
+            runner = Runner(transport, PartitionJournal(self._client, self._number), service)
             await runner.recover()
-            await runner.checkpoint(time.time() - vitals.config.service.idle_after)
+            await runner.checkpoint(time.time() - service.config.service.idle_after)
             runner.attach(link)
 
             intake = self._intake = transport.intake = Intake(
                 self._client, self._number, transport.position
             )
-            vitals.engines = [*vitals.engines, runner.engine]
+            service.engines = [*service.engines, runner.engine]
             self.is_serving, self.problem, self._began = True, None, time.monotonic()
             self._log.info("serving a partition")
             try:
                 async with intake.opened():
-                    while not self.is_stopping and broker == vitals.config.broker:
+                    while not self.is_stopping and broker == service.config.broker:
                         await self._turn(link, runner, intake)
             finally:
                 self.is_serving = False
                 self._log.info("left a partition")
-                vitals.engines = [each for each in vitals.engines if each is not runner.engine]
+                service.engines = [each for each in service.engines if each is not runner.engine]
             with suppress(TimeoutError):
                 await asyncio.wait_for(link.flush(), _GOODBYE_SECONDS)
             runner.detach()
@@ -144,7 +144,7 @@ class Partition:
         engine = runner.engine
         arrivals = await intake.receive(engine.next_due - time.time())
         await link.receive(0)  # raises if the connection is lost
-        if engine.setup is not self._vitals.setup:
+        if engine.setup is not self._service.setup:
             await runner.reconfigure()
         if turns := self._turns(arrivals, engine):
             await runner.take(Entry(turns, intake.position))

@@ -21,7 +21,7 @@ from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.mqtt import Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 
 log = structlog.get_logger()
 
@@ -30,10 +30,10 @@ _STOP_SECONDS = 8.0
 
 
 class Worker:
-    def __init__(self, vitals: Vitals) -> None:
-        assert vitals.config.cluster is not None
-        self._vitals, self._urls = vitals, vitals.config.cluster.nats
-        self._layout = Layout(vitals.config, vitals.setup)
+    def __init__(self, service: ServiceState) -> None:
+        assert service.config.cluster is not None
+        self._service, self._urls = service, service.config.cluster.nats
+        self._layout = Layout(service.config, service.setup)
         self._leases = Leases()
         self._partitions: dict[int, tuple[Partition, asyncio.Task[None]]] = {}
         self._reloaded: Loaded | None = None
@@ -61,7 +61,7 @@ class Worker:
         self._stop_deadline = None
 
     async def _stay_connected(self) -> None:
-        vitals, reported = self._vitals, None
+        service, reported = self._service, None
         for url in cycle(random.sample(self._urls, len(self._urls))):
             if self._is_stopping:
                 return
@@ -72,12 +72,12 @@ class Worker:
                 is_mistake = isinstance(error, InputError) or getattr(error, "refused", False)
                 problem = str(error) or "NATS did not answer"
                 if isinstance(error, LinkError):
-                    problem = f"{vitals.config.broker.address}: {problem}"
-                if is_mistake and not vitals.connections:
+                    problem = f"{service.config.broker.address}: {problem}"
+                if is_mistake and not service.health.connections:
                     raise InputError(problem) from None
-            vitals.broker_problem = problem
-            if reported != (problem, vitals.connections):
-                reported = problem, vitals.connections
+            service.health.broker_problem = problem
+            if reported != (problem, service.health.connections):
+                reported = problem, service.health.connections
                 (log.error if is_mistake else log.warning)(
                     "no connection to the cluster", cause=problem
                 )
@@ -85,20 +85,20 @@ class Worker:
 
     async def _session(self, url: str) -> None:
         """One connection of each kind, until we stop or a reload changes how to connect."""
-        vitals, broker, settings = self._vitals, self._vitals.config.broker, self._settings()
+        service, broker, settings = self._service, self._service.config.broker, self._settings()
         async with AsyncExitStack() as stack:
             client = await servers.connect(url, broker)
             stack.push_async_callback(client.close)
             await servers.check_mappings(client, url, self._layout)
-            if not vitals.connections:
+            if not service.health.connections:
                 await servers.check_all_mappings(self._urls, broker, self._layout)
             # This makes the servers create the log. Losing it ends the session, and so our leases.
             link = await stack.enter_async_context(connect(servers.listener(broker)))
             await servers.provide(client, self._layout.partitions)
             await self._leases.check(client, self._layout)
-            status = StatusTopic(servers.listener(broker), vitals.setup.topics.status)
+            status = StatusTopic(servers.listener(broker), service.setup.topics.status)
             await stack.enter_async_context(status.kept(client))
-            if discovery := vitals.setup.discovery:
+            if discovery := service.setup.discovery:
                 await client.subscribe(subject_of(discovery.birth), cb=self._on_birth)
 
             stack.push_async_callback(self._abandon_partitions)
@@ -109,26 +109,30 @@ class Worker:
                 await link.receive(BEAT_SECONDS)
                 await self._take_reload(client)
 
-            vitals.broker_problem = "disconnecting"
+            service.health.broker_problem = "disconnecting"
             for partition, _ in self._partitions.values():
                 partition.stop()
             await asyncio.gather(*(task for _, task in self._partitions.values()))
             status.is_online = False
             await self._leases.leave(client, self._layout)
-            has_moved = status.topic != vitals.setup.topics.status
+            has_moved = status.topic != service.setup.topics.status
             if has_moved or not await self._leases.has_successor(client, self._layout):
                 link.publish([status.offline])
                 await link.flush()
 
     def _settings(self) -> object:
-        return self._vitals.config.broker, self._vitals.setup.topics, self._vitals.setup.discovery
+        return (
+            self._service.config.broker,
+            self._service.setup.topics,
+            self._service.setup.discovery,
+        )
 
     async def _on_birth(self, message: Msg) -> None:
         for partition, _ in self._partitions.values():
             partition.broadcast(Incoming(topic_of(message.subject), message.data))
 
     async def _beat(self, client: NatsClient, url: str, status: StatusTopic) -> None:
-        vitals = self._vitals
+        service = self._service
         for number, (_, task) in list(self._partitions.items()):
             if task.done():
                 del self._partitions[number]
@@ -141,7 +145,7 @@ class Worker:
         except FAILURES as error:
             if not client.is_connected:
                 raise nats.errors.Error(f"{address_of(url)}: the connection was lost") from None
-            vitals.broker_problem = f"cannot renew our leases: {error}"
+            service.health.broker_problem = f"cannot renew our leases: {error}"
             return
         self._follow(client, share)
         status.follow(self._leases.workers, self._leases.name)
@@ -150,11 +154,13 @@ class Worker:
         if not status.is_online:
             if not all(partition.is_serving or partition.is_stopping for partition in partitions):
                 return
-            vitals.broker_problem = None
-            vitals.connections += 1
+            service.health.broker_problem = None
+            service.health.connections += 1
             await status.say_online()
             log.info("ready", worker=self._leases.name, server=address_of(url), partitions=share)
-        vitals.broker_problem = next(filter(None, (each.problem for each in partitions)), None)
+        service.health.broker_problem = next(
+            filter(None, (each.problem for each in partitions)), None
+        )
 
     def _follow(self, client: NatsClient, share: list[int]) -> None:
         for number, (partition, task) in self._partitions.items():
@@ -165,7 +171,7 @@ class Worker:
                 partition.stop()
         for number in share:
             if number not in self._partitions:
-                partition = Partition(number, client, self._vitals, lambda: self._leases.is_fresh)
+                partition = Partition(number, client, self._service, lambda: self._leases.is_fresh)
                 self._partitions[number] = partition, asyncio.create_task(partition.run())
 
     async def _abandon_partitions(self) -> None:
@@ -184,13 +190,13 @@ class Worker:
             if layout.digest != self._layout.digest:
                 await servers.check_all_mappings(self._urls, loaded.config.broker, layout)
         except (InputError, *FAILURES) as error:
-            self._vitals.reload_problem = str(error)
+            self._service.health.reload_problem = str(error)
             log.error(
                 "the reload failed, so the old config and models keep running", cause=str(error)
             )
             return
         self._layout = layout
-        self._vitals.config, self._vitals.setup = loaded
+        self._service.config, self._service.setup = loaded
         for partition, _ in self._partitions.values():
             partition.wake()
         log.info("reloaded", decoders=list(loaded.setup.decoders))

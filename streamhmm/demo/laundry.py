@@ -17,7 +17,7 @@ from streamhmm.model.model import Model
 from streamhmm.mqtt import Link, connect
 from streamhmm.mqtt.embedded import embedded_broker
 from streamhmm.protocol.messages import Outgoing
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.service.daemon import Daemon
 from streamhmm.service.main import warm_up
 from streamhmm.web.server import http_server
@@ -37,8 +37,8 @@ class Laundry:
         self._folder = tempfile.TemporaryDirectory(prefix="streamhmm-demo-")
         with _free_port() as broker, _free_port() as page:
             config = self._config(broker.getsockname()[1], page.getsockname()[1])
-        self._vitals = Vitals(config, Setup.of(config, {_DECODER: Model.load(_MODEL)}))
-        warm_up(self._vitals.setup)
+        self._service = ServiceState(config, Setup.of(config, {_DECODER: Model.load(_MODEL)}))
+        warm_up(self._service.setup)
         self.broker, self.page = config.broker.address, f"http://{config.service.http}/"
         self.machines = {
             name: Machine(name, seed, wait)
@@ -48,17 +48,17 @@ class Laundry:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Link]:
         """Everything runs inside. On leaving, the machines have their whole paths."""
-        vitals, topics, daemon = self._vitals, self._vitals.setup.topics, Daemon(self._vitals)
+        service, topics, daemon = self._service, self._service.setup.topics, Daemon(self._service)
         async with AsyncExitStack() as stack:
             stack.enter_context(self._folder)
-            await stack.enter_async_context(embedded_broker(vitals.config.broker))
-            await stack.enter_async_context(http_server(vitals))
+            await stack.enter_async_context(embedded_broker(service.config.broker))
+            await stack.enter_async_context(http_server(service))
             running = asyncio.create_task(daemon.run())
             stack.push_async_callback(asyncio.wait_for, running, _PATIENCE)
             stack.callback(daemon.stop)
-            link = await stack.enter_async_context(connect(vitals.config.broker))
+            link = await stack.enter_async_context(connect(service.config.broker))
             await link.subscribe([topics.status, topics.of(_DECODER, "+", "+")])
-            await self._listen(link, _PATIENCE, lambda: vitals.is_ready)
+            await self._listen(link, _PATIENCE, lambda: service.health.is_ready)
             yield link
             started = [machine for machine in self.machines.values() if machine.minutes]
             link.publish(
@@ -88,7 +88,7 @@ class Laundry:
             batch = await link.receive(left)
             link.acknowledge(batch)
             for message in batch:
-                parts = self._vitals.setup.topics.split(message.topic)
+                parts = self._service.setup.topics.split(message.topic)
                 if parts and parts[1] in self.machines:
                     self.machines[parts[1]].hear(parts[2], message.payload)
 

@@ -11,7 +11,7 @@ from streamhmm.inference.bank import Filtered
 from streamhmm.ingest.stepper import Stepper
 from streamhmm.ingest.steps import Sink, Steps
 from streamhmm.ingest.timers import on_grid
-from streamhmm.outputs.base import Decoded, Stream
+from streamhmm.outputs.base import DecodedBatch, Stream
 from streamhmm.outputs.outputs import Outputs
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import encode
@@ -44,7 +44,7 @@ class DecoderRuntime(Sink):
         self._results.tell(lambda observer: observer.stepped(self.setup, steps, filtered))
         leaders = self._names[filtered.probabilities.argmax(axis=1)].tolist()
         episodes = _episodes(streams, filtered)
-        self.outputs.stepped(Decoded(now, steps, filtered, streams, episodes, leaders))
+        self.outputs.stepped(DecodedBatch(now, steps, filtered, streams, episodes, leaders))
 
     def end_episode(self, feed: Stream) -> None:
         self.outputs.end_episode(feed)

@@ -1,6 +1,6 @@
 """A feed as it is stored: under its inputs' names, with values as a device would write them.
 
-They come back through the input's own check. So one that an input no longer takes is dropped,
+They come back through the input's own check. So one that an input no longer takes is missing,
 and none can reach a kernel as an index.
 """
 
@@ -68,8 +68,7 @@ def restore_feed(feed: Feed, saved: SavedFeed, plan: Plan) -> None:
     for time, leaves, named in saved.feed.clock.waiting:
         values: Values = [None] * len(held)
         for name in named.keys() & kept.keys():
-            with suppress(InputError):
-                kept[name].put(values, kept[name].input.encode(named[name]))
+            kept[name].put(values, _encoded(kept[name].input, named[name]))
         clock.waiting.append((time, leaves, values))
     if saved.last_tick is not None and plan.settings.tick:
         clock.next_tick = tick_of(max(saved.last_tick + INSTANT, clock.latest), plan.settings.tick)

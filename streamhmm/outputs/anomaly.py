@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from streamhmm.outputs.base import ByRow, Decoded, Output, Stream
+from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.results import Anomaly
 from streamhmm.times import format_time
 
@@ -22,7 +22,7 @@ class Watched(msgspec.Struct, omit_defaults=True, gc=False):
 class AnomalyOutput(Output[Watched]):
     kind, memory_type = "anomaly", Watched
 
-    def stepped(self, batch: Decoded) -> ByRow:
+    def stepped(self, batch: DecodedBatch) -> ByRow:
         if (alarm := self.decoder.model.anomaly) is None:
             return
         filtered = batch.filtered

@@ -21,7 +21,7 @@ class Stream(Feed, gc=False):
     ended: bool = False
 
 
-class Decoded(NamedTuple):
+class DecodedBatch(NamedTuple):
     """A batch that has been through the kernels. The lists have an entry for each row."""
 
     now: float
@@ -48,7 +48,7 @@ class Output(Generic[Memory]):
         self.prefix = setup.topics.of(decoder.name, "", "").removesuffix("/")
         self.memory: dict[str, Memory] = {}
 
-    def stepped(self, batch: Decoded) -> ByRow:
+    def stepped(self, batch: DecodedBatch) -> ByRow:
         """The messages for a batch, each with the row that it follows."""
         return ()
 

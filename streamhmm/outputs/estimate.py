@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhmm.inference.lag import Lagged
-from streamhmm.outputs.base import ByRow, Decoded, Output, Stream
+from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import Estimate, Smoothed, encode
 from streamhmm.times import format_time
@@ -16,7 +16,7 @@ from streamhmm.times import format_time
 class EstimateOutput(Output[Lagged]):
     kind, memory_type = "estimate", Lagged
 
-    def stepped(self, batch: Decoded) -> ByRow:
+    def stepped(self, batch: DecodedBatch) -> ByRow:
         _, steps, filtered, streams, episodes, leaders = batch
         mode = self.settings.estimates if self.results.estimates_wanted else "off"
         earlier = list(self._smoothed(batch)) if self.settings.smoothing_lag else None
@@ -65,7 +65,7 @@ class EstimateOutput(Output[Lagged]):
         for row in range(len(hidden)):
             yield {key: dict(zip(self.states, t[row], strict=True)) for key, t in tables.items()}
 
-    def _smoothed(self, batch: Decoded) -> Iterator[Smoothed | None]:
+    def _smoothed(self, batch: DecodedBatch) -> Iterator[Smoothed | None]:
         filtered, lag = batch.filtered, self.settings.smoothing_lag or 0
         for row, stream in enumerate(batch.streams):
             step, time = filtered.step.item(row), batch.steps.times.item(row)

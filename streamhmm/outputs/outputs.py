@@ -8,7 +8,7 @@ from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.errors import quoted
 from streamhmm.ingest.stepper import Present
 from streamhmm.outputs.anomaly import AnomalyOutput
-from streamhmm.outputs.base import Decoded, Output, Stream
+from streamhmm.outputs.base import DecodedBatch, Output, Stream
 from streamhmm.outputs.errors import ErrorOutput
 from streamhmm.outputs.estimate import EstimateOutput
 from streamhmm.outputs.path import PathOutput
@@ -32,7 +32,7 @@ class Outputs:
             self.state,
         ]
 
-    def stepped(self, batch: Decoded) -> None:
+    def stepped(self, batch: DecodedBatch) -> None:
         """Publish what a batch gave, in the order in which it happened."""
         by_row: list[tuple[int, Outgoing]] = []
         for output in self._all:

@@ -7,7 +7,7 @@ import msgspec
 
 from streamhmm.inference.bank import Piece
 from streamhmm.ingest.timers import Timers
-from streamhmm.outputs.base import ByRow, Decoded, Output, Stream
+from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import Path, segments
 
@@ -26,7 +26,7 @@ class PathOutput(Output[Untraced]):
         super().__init__(*context)
         self.timers = Timers()
 
-    def stepped(self, batch: Decoded) -> ByRow:
+    def stepped(self, batch: DecodedBatch) -> ByRow:
         for _, row, piece, provisional in batch.filtered.settled:
             # An episode ends before a row of its stream, and a window fills at one.
             ended = piece.reason == "ended"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streamhmm.outputs.base import ByRow, Decoded, Output, Stream
+from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import State
 from streamhmm.times import format_time
@@ -17,7 +17,7 @@ class Shown(msgspec.Struct, omit_defaults=True, gc=False):
 class StateOutput(Output[Shown]):
     kind, memory_type = "state", Shown
 
-    def stepped(self, batch: Decoded) -> ByRow:
+    def stepped(self, batch: DecodedBatch) -> ByRow:
         memory, leaders, stop = self.memory, batch.leaders, 0
         for stream, count in zip(batch.steps.streams, batch.steps.counts, strict=True):
             start, stop = stop, stop + count
@@ -30,7 +30,7 @@ class StateOutput(Output[Shown]):
                     yield row, self.message(stream, shown.published, retain=True)
                     state = leaders[row]
 
-    def _wins(self, shown: Shown, batch: Decoded, row: int) -> bool:
+    def _wins(self, shown: Shown, batch: DecodedBatch, row: int) -> bool:
         leader, filtered = batch.leaders[row], batch.filtered
         probability = max(filtered.probabilities[row].tolist())
         is_shown = shown.published is not None and shown.published.state == leader

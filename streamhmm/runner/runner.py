@@ -19,7 +19,7 @@ from streamhmm.ingest.dispatcher import Turn
 from streamhmm.mqtt import Link
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.runner.journal import Checkpoint, Entry, Journal
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 
 log = structlog.get_logger()
 
@@ -52,9 +52,9 @@ class Transport(ABC):
 
 
 class Runner:
-    def __init__(self, transport: Transport, journal: Journal, vitals: Vitals) -> None:
-        self._transport, self._journal, self._vitals = transport, journal, vitals
-        self.engine = Engine(vitals.setup, journal)
+    def __init__(self, transport: Transport, journal: Journal, service: ServiceState) -> None:
+        self._transport, self._journal, self._service = transport, journal, service
+        self.engine = Engine(service.setup, journal)
         self.link: Link | None = None
         # QoS 1 messages that the broker may not have, each with its place in the journal.
         self._unconfirmed: deque[tuple[tuple[int, int], Outgoing]] = deque()
@@ -77,7 +77,7 @@ class Runner:
         entry.unconfirmed_from = oldest
         await self._journal.append(data := _encode(entry))
         self._size += len(data) + self._journal.entry_overhead
-        self._vitals.received += sum([len(turn.messages) for turn in entry.turns])
+        self._service.health.received += sum([len(turn.messages) for turn in entry.turns])
 
     def apply(self, entry: Entry) -> list[Outgoing]:
         """Run the entry that was committed last, and return what to publish."""
@@ -114,8 +114,8 @@ class Runner:
             confirmed, replaced, rejected = self._answers
             self._answers = max(confirmed, link.confirmed), link.replaced, link.rejected
             self.confirm(link.confirmed - confirmed)
-            self._vitals.estimates_replaced += link.replaced - replaced
-            self._vitals.refused_by_broker += link.rejected - rejected
+            self._service.health.estimates_replaced += link.replaced - replaced
+            self._service.health.refused_by_broker += link.rejected - rejected
 
     def confirm(self, count: int) -> None:
         for _ in range(count):
@@ -128,14 +128,14 @@ class Runner:
     def _publish(self, results: list[Outgoing]) -> None:
         if self.link is not None:
             self.link.publish(self._transport.outgoing(results))
-            self._vitals.published += len(results)
+            self._service.health.published += len(results)
 
     async def recover(self) -> None:
         """Go to the last entry under the setup of that time, and then on under today's."""
         if stored := await self._journal.read():
             await asyncio.get_running_loop().run_in_executor(_replayer, self._replay, stored)
         await self.reconfigure()
-        self.engine.results.observers = self._vitals.observers
+        self.engine.results.observers = self._service.observers
 
     def _replay(self, stored: list[bytes]) -> None:
         try:
@@ -165,7 +165,7 @@ class Runner:
 
     async def reconfigure(self) -> None:
         """The journal is replayed under its checkpoint's setup, so a new setup starts a new one."""
-        setup = self._vitals.setup
+        setup = self._service.setup
         is_new = _encode(setup.save()) != _encode(self.engine.setup.save())
         self._keep(results := self.engine.reconfigure(setup))
         if is_new or self._needs_checkpoint:
@@ -175,7 +175,7 @@ class Runner:
     async def tidy(self) -> None:
         """Make a checkpoint if one is due, and let idle streams leave memory."""
         self.note_answers()
-        idle_after = self._vitals.config.service.idle_after
+        idle_after = self._service.config.service.idle_after
         is_costly = self._seconds > self._most_seconds or self._size > self._most_size
         if is_costly or time.monotonic() > self._tidied_at + idle_after:
             if self._entries:

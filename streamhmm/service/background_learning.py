@@ -13,7 +13,7 @@ from streamhmm.inference.bank import Filtered
 from streamhmm.ingest.steps import Steps
 from streamhmm.learning.online import Candidate, OnlineLearner
 from streamhmm.outputs.results import Observer
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.times import format_time
 
 log = structlog.get_logger()
@@ -29,13 +29,13 @@ class _Learning:
 class BackgroundLearner(Observer):
     """It only ever writes the candidate. The running model changes when someone reloads it."""
 
-    def __init__(self, vitals: Vitals) -> None:
-        self._vitals = vitals
+    def __init__(self, service: ServiceState) -> None:
+        self._service = service
         self._learning: dict[str, _Learning] = {}
 
     def stepped(self, decoder: DecoderSetup, steps: Steps, filtered: Filtered) -> None:
         if (
-            config := self._vitals.config.decoders.get(decoder.name)
+            config := self._service.config.decoders.get(decoder.name)
         ) is None or config.learn is None:
             return
         learning = self._learning.get(decoder.name)
@@ -52,11 +52,11 @@ class BackgroundLearner(Observer):
             )
 
     async def run(self) -> None:
-        self._vitals.observers.append(self)
+        self._service.observers.append(self)
         while True:
             await asyncio.sleep(1)
             for name, learning in list(self._learning.items()):
-                decoder = self._vitals.config.decoders.get(name)
+                decoder = self._service.config.decoders.get(name)
                 if decoder is None or decoder.learn is None:
                     del self._learning[name]
                 elif time.monotonic() - learning.since >= decoder.learn.every:

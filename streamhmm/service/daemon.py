@@ -15,7 +15,7 @@ from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Entry
 from streamhmm.runner.runner import Runner
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.service.transport import SessionTransport
 from streamhmm.store.journal import Stopped, StoreJournal
 
@@ -29,14 +29,14 @@ _WARNING_SECONDS = 60.0
 
 
 class Daemon:
-    def __init__(self, vitals: Vitals) -> None:
-        self._vitals = vitals
+    def __init__(self, service: ServiceState) -> None:
+        self._service = service
         self._stopping, self._woken = asyncio.Event(), asyncio.Event()
         self._reloaded: Loaded | None = None
         self._link: Link | None = None
         self._connecting: asyncio.Timeout | None = None
-        self._transport, self._journal = SessionTransport(), StoreJournal(vitals, self._stopping)
-        self._runner = Runner(self._transport, self._journal, vitals)
+        self._transport, self._journal = SessionTransport(), StoreJournal(service, self._stopping)
+        self._runner = Runner(self._transport, self._journal, service)
         self._dropped, self._warned_at, self._turned_at = 0, -math.inf, math.inf
 
     def stop(self) -> None:
@@ -62,12 +62,12 @@ class Daemon:
             async with self._journal:
                 await self._runner.recover()
                 self._dropped, self._transport.redelivered = self._transport.redeliveries.dropped, 0
-                self._vitals.engines = [self._runner.engine]
+                self._service.engines = [self._runner.engine]
                 await self._stay_connected()
                 await self._runner.checkpoint()
 
     async def _stay_connected(self) -> None:
-        backoff, vitals = Backoff(), self._vitals
+        backoff, service = Backoff(), self._service
         while not self._stopping.is_set():
             try:
                 await self._take_reload()
@@ -77,9 +77,9 @@ class Daemon:
                 continue
             except (LinkError, InputError) as error:
                 is_mistake = not isinstance(error, LinkError) or error.refused
-                if is_mistake and not vitals.connections:
-                    raise InputError(f"{vitals.config.broker.address}: {error}") from None
-                vitals.broker_problem = str(error)
+                if is_mistake and not service.health.connections:
+                    raise InputError(f"{service.config.broker.address}: {error}") from None
+                service.health.broker_problem = str(error)
                 if isinstance(error, AnswerLost):
                     backoff = Backoff()
             finally:
@@ -90,12 +90,14 @@ class Daemon:
                 break
             delay = backoff.delay()
             if backoff.is_dropped_often:
-                client_id = vitals.config.broker.client_id
-                vitals.broker_problem += f"; is another client using the client id {client_id!r}?"
+                client_id = service.config.broker.client_id
+                service.health.broker_problem += (
+                    f"; is another client using the client id {client_id!r}?"
+                )
             (log.error if is_mistake else log.warning)(
                 "no connection to the broker",
-                broker=vitals.config.broker.address,
-                cause=vitals.broker_problem,
+                broker=service.config.broker.address,
+                cause=service.health.broker_problem,
                 retry_in=f"{delay:.1f}s",
             )
             with suppress(TimeoutError):
@@ -104,8 +106,8 @@ class Daemon:
 
     async def _session(self, backoff: Backoff) -> None:
         """One connection, until we stop or a reload changes how to connect."""
-        vitals = self._vitals
-        broker, status = vitals.config.broker, vitals.setup.topics.status
+        service = self._service
+        broker, status = service.config.broker, service.setup.topics.status
         offline = Outgoing(status, b"offline", qos=1, retain=True)
         async with (
             asyncio.timeout(None) as self._connecting,
@@ -118,12 +120,12 @@ class Daemon:
             while not self._stopping.is_set():
                 if self._reloaded is not None:
                     await self._take_reload()
-                    if (broker, status) != (vitals.config.broker, vitals.setup.topics.status):
+                    if (broker, status) != (service.config.broker, service.setup.topics.status):
                         break
                     await self._subscribe(link)
                 await self._turn(link)
 
-            vitals.broker_problem = "disconnecting"
+            service.health.broker_problem = "disconnecting"
             _hang_up_soon(link)
             with suppress(LinkError):
                 await link.flush()
@@ -133,21 +135,21 @@ class Daemon:
                 await link.flush()
 
     async def _greet(self, link: Link) -> None:
-        vitals, runner, is_back = self._vitals, self._runner, link.session_present
+        service, runner, is_back = self._service, self._runner, link.session_present
         turn = Turn(time.time(), timers=False, after_absence=is_back, announce=not is_back)
         await runner.commit(greeting := Entry([turn], note=is_back))
         runner.apply(greeting)
         topics = await self._subscribe(link)
-        runner.attach(link, Outgoing(vitals.setup.topics.status, b"online", qos=1, retain=True))
-        vitals.broker_problem, self._turned_at = None, math.inf
-        vitals.connections += 1
+        runner.attach(link, Outgoing(service.setup.topics.status, b"online", qos=1, retain=True))
+        service.health.broker_problem, self._turned_at = None, math.inf
+        service.health.connections += 1
         log.info(
-            "ready", broker=vitals.config.broker.address, protocol=link.protocol, topics=topics
+            "ready", broker=service.config.broker.address, protocol=link.protocol, topics=topics
         )
 
     async def _subscribe(self, link: Link) -> list[str]:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
-        wanted = self._vitals.setup.routes.subscriptions()
+        wanted = self._service.setup.routes.subscriptions()
         previous: list[str] = self._journal.recall("subscriptions", [])
         await self._journal.remember("subscriptions", sorted({*previous, *wanted}))
         if await link.subscribe(wanted, previous):
@@ -171,21 +173,21 @@ class Daemon:
         await runner.tidy()
 
     def _note_losses(self, now: float) -> None:
-        self._vitals.redelivered = self._transport.redelivered
+        self._service.health.redelivered = self._transport.redelivered
         if dropped := self._transport.redeliveries.dropped - self._dropped:
             self._dropped += dropped
-            self._vitals.dropped_by_broker += dropped
+            self._service.health.dropped_by_broker += dropped
             if abs(now - self._warned_at) > _WARNING_SECONDS:
                 self._warned_at = now
                 log.warning(
                     "the broker dropped readings meant for us; raise its max_queued_messages",
-                    dropped=self._vitals.dropped_by_broker,
+                    dropped=self._service.health.dropped_by_broker,
                 )
 
     async def _take_reload(self) -> None:
         if (loaded := self._reloaded) is not None:
             self._reloaded = None
-            self._vitals.config, self._vitals.setup = loaded
+            self._service.config, self._service.setup = loaded
             await self._runner.reconfigure()
             log.info("reloaded", decoders=list(loaded.setup.decoders))
 

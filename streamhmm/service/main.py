@@ -20,7 +20,7 @@ from streamhmm.files.config import Loaded, load
 from streamhmm.kernels.compiler import on_first_compile
 from streamhmm.model.decoder import Decoder
 from streamhmm.mqtt import check_credentials
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.schema import located
 from streamhmm.service import systemd
 from streamhmm.service.daemon import Daemon
@@ -47,9 +47,9 @@ async def serve(path: Path) -> None:
     config, setup = load(path)
     check_credentials(config.broker)
     logs.configure(config.service.log_level)
-    vitals = Vitals(config, setup, observers=[logs.TroubleLog()])
+    service = ServiceState(config, setup, observers=[logs.TroubleLog()])
     with located(path):
-        loop = _worker(vitals) if config.cluster else Daemon(vitals)
+        loop = _worker(service) if config.cluster else Daemon(service)
 
     if _learns(config):
         learning.set()
@@ -65,16 +65,16 @@ async def serve(path: Path) -> None:
         if config.service.http:
             from streamhmm.web.server import http_server
 
-            await stack.enter_async_context(http_server(vitals))
+            await stack.enter_async_context(http_server(service))
         if config.broker.embedded:
             from streamhmm.mqtt.embedded import embedded_broker
 
             await stack.enter_async_context(embedded_broker(config.broker))
         for job in (
-            systemd.report(vitals),
-            _reload(path, vitals, loop, hung_up, learning),
-            _learn(vitals, learning),
-            _notice_silence(vitals),
+            systemd.report(service.health),
+            _reload(path, service, loop, hung_up, learning),
+            _learn(service, learning),
+            _notice_silence(service),
         ):
             stack.callback(_in_background(job).cancel)
         # What exists by now lives for good, and need not be searched for cycles again.
@@ -84,12 +84,12 @@ async def serve(path: Path) -> None:
     log.info("stopped")
 
 
-def _worker(vitals: Vitals) -> Loop:
+def _worker(service: ServiceState) -> Loop:
     if find_spec("nats") is None:
         raise InputError("[cluster] needs nats-py; run: pip install 'streamhmm[cluster]'")
     from streamhmm.cluster.worker import Worker
 
-    return Worker(vitals)
+    return Worker(service)
 
 
 def _in_background(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -113,16 +113,16 @@ def _learns(config: Config) -> bool:
     return any(decoder.learn for decoder in config.decoders.values())
 
 
-async def _learn(vitals: Vitals, learning: asyncio.Event) -> None:
+async def _learn(service: ServiceState, learning: asyncio.Event) -> None:
     """Nothing is imported or observed until a decoder asks for it."""
     await learning.wait()
     from streamhmm.service.background_learning import BackgroundLearner
 
-    await BackgroundLearner(vitals).run()
+    await BackgroundLearner(service).run()
 
 
 async def _reload(
-    path: Path, vitals: Vitals, loop: Loop, hung_up: asyncio.Event, learning: asyncio.Event
+    path: Path, service: ServiceState, loop: Loop, hung_up: asyncio.Event, learning: asyncio.Event
 ) -> None:
     while await hung_up.wait():
         hung_up.clear()
@@ -131,13 +131,13 @@ async def _reload(
             check_credentials(loaded.config.broker)
             await asyncio.to_thread(warm_up, loaded.setup)
         except Exception as error:  # of any kind, or no later SIGHUP would be heard
-            vitals.reload_problem = str(error)
+            service.health.reload_problem = str(error)
             log.error(
                 "the reload failed, so the old config and models keep running", cause=str(error)
             )
             continue
-        new = _as_far_as_possible(vitals.config, loaded.config)
-        vitals.reload_problem = None
+        new = _as_far_as_possible(service.config, loaded.config)
+        service.health.reload_problem = None
         logs.configure(new.service.log_level)
         if _learns(new):
             learning.set()
@@ -146,22 +146,22 @@ async def _reload(
 
 def _as_far_as_possible(old: Config, new: Config) -> Config:
     """The new config, with the old value of each setting that only a restart can change."""
-    service = {key: getattr(old.service, key) for key in _RESTART_ONLY}
+    kept = {key: getattr(old.service, key) for key in _RESTART_ONLY}
     tables: dict[str, object] = {"cluster": old.cluster}
     if old.broker.embedded or new.broker.embedded:
         tables["broker"] = old.broker
-    waiting = [key for key, value in service.items() if getattr(new.service, key) != value]
+    waiting = [key for key, value in kept.items() if getattr(new.service, key) != value]
     waiting += [key for key, value in tables.items() if getattr(new, key) != value]
     if waiting:
         log.warning("these settings change only at a restart", settings=waiting)
-    return new.model_copy(update={**tables, "service": new.service.model_copy(update=service)})
+    return new.model_copy(update={**tables, "service": new.service.model_copy(update=kept)})
 
 
-async def _notice_silence(vitals: Vitals) -> None:
+async def _notice_silence(service: ServiceState) -> None:
     # Mosquitto grants a subscription that its ACL forbids, and then delivers nothing.
     await asyncio.sleep(_SILENCE_SECONDS)
-    if vitals.is_ready and not vitals.received:
+    if service.health.is_ready and not service.health.received:
         log.warning(
             "nothing has arrived yet; check the topics, and that the broker's ACL allows them",
-            topics=vitals.setup.routes.subscriptions(),
+            topics=service.setup.routes.subscriptions(),
         )

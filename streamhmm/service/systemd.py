@@ -5,7 +5,7 @@ import os
 import socket
 from contextlib import suppress
 
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.health import Health
 
 
 def notify(message: str) -> None:
@@ -15,16 +15,16 @@ def notify(message: str) -> None:
             sender.sendto(message.encode(), address.replace("@", "\0", address.startswith("@")))
 
 
-async def report(vitals: Vitals) -> None:
+async def report(health: Health) -> None:
     """Readiness waits for the first subscription. The watchdog shows that the loop still turns."""
     if "NOTIFY_SOCKET" not in os.environ:
         return
     interval = int(os.environ.get("WATCHDOG_USEC", 15_000_000)) / 3e6
-    while not vitals.connections:
+    while not health.connections:
         # A broker that is not up yet is no reason to be killed.
-        notify(f"EXTEND_TIMEOUT_USEC=90000000\nSTATUS={vitals.broker_problem}")
+        notify(f"EXTEND_TIMEOUT_USEC=90000000\nSTATUS={health.broker_problem}")
         await asyncio.sleep(0.2)
     notify("READY=1")
     while True:
-        notify(f"WATCHDOG=1\nSTATUS={vitals.store_problem or vitals.broker_problem or 'decoding'}")
+        notify(f"WATCHDOG=1\nSTATUS={health.store_problem or health.broker_problem or 'decoding'}")
         await asyncio.sleep(interval)

@@ -14,7 +14,7 @@ import structlog
 from streamhmm.engine.stream_table import Record
 from streamhmm.errors import InputError
 from streamhmm.runner.journal import Journal
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.store.database import NoRoom, Store, WriteError
 
 log = structlog.get_logger()
@@ -33,13 +33,13 @@ class Stopped(Exception):
 class StoreJournal(Journal):
     replay_seconds, replay_bytes, entry_overhead = 0.7, 16 << 20, 256
 
-    def __init__(self, vitals: Vitals, stopping: asyncio.Event) -> None:
-        self._vitals, self._stopping, self._write_seconds = vitals, stopping, 0.0
+    def __init__(self, service: ServiceState, stopping: asyncio.Event) -> None:
+        self._service, self._stopping, self._write_seconds = service, stopping, 0.0
         self.store: Store
 
     async def __aenter__(self) -> Self:
         async def open_store() -> None:
-            self.store = Store(self._vitals.config.service.state_dir)
+            self.store = Store(self._service.config.service.state_dir)
 
         await self._persist(open_store)
         self._number = self.store.covered
@@ -112,18 +112,18 @@ class StoreJournal(Journal):
                 await self._wait_to_retry(error)
                 with suppress(WriteError):
                     self.store.make_room()
-        if self._vitals.store_problem is not None:
-            self._vitals.store_problem = None
+        if self._service.health.store_problem is not None:
+            self._service.health.store_problem = None
             log.info("the store can be written again")
 
     async def _wait_to_retry(self, error: Exception) -> None:
-        if self._vitals.store_problem is None:
+        if self._service.health.store_problem is None:
             log.error(
                 "cannot write the store, so readings wait at the broker until we can",
-                path=str(self._vitals.config.service.state_dir),
+                path=str(self._service.config.service.state_dir),
                 cause=str(error),
             )
-        self._vitals.store_problem = f"cannot write the store: {error}"
+        self._service.health.store_problem = f"cannot write the store: {error}"
         if self._stopping.is_set():
             raise Stopped
         await asyncio.sleep(_RETRY_SECONDS)

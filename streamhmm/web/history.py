@@ -18,7 +18,7 @@ from streamhmm.inference.bank import Filtered, Piece
 from streamhmm.ingest.steps import Steps
 from streamhmm.outputs.results import Observer
 from streamhmm.protocol.results import Error
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 
 Records = NDArray[Any]
 
@@ -133,8 +133,8 @@ class Past:
 
 
 class History(Observer):
-    def __init__(self, vitals: Vitals, size: int = _TOTAL_BYTES) -> None:
-        self._vitals, self._size = vitals, size
+    def __init__(self, service: ServiceState, size: int = _TOTAL_BYTES) -> None:
+        self._service, self._size = service, size
         self._pasts: dict[str, Past] = {}
         self.errors: deque[Error] = deque(maxlen=_MOST_ERRORS)
 
@@ -153,7 +153,7 @@ class History(Observer):
         if past is not None and past.decoder.model is decoder.model:
             return past
         if past is None or _shape(past.decoder) != _shape(decoder):
-            running = self._vitals.setup.decoders
+            running = self._service.setup.decoders
             self._pasts = {name: kept for name, kept in self._pasts.items() if name in running}
             past = self._pasts[decoder.name] = Past(decoder, self._size // len(running))
         past.decoder = decoder

@@ -8,11 +8,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 
 Tally = Counter[tuple[str, str]]  # by decoder and kind
 
-_OF_VITALS = {
+_OF_HEALTH = {
     "received": ("messages_received", "MQTT messages taken from the broker."),
     "published": ("messages_published", "Results handed to the connection."),
     "redelivered": ("messages_redelivered", "Messages that the broker sent twice, used once."),
@@ -47,23 +47,23 @@ class _Totals:
 
 
 class Metrics(Collector):
-    def __init__(self, vitals: Vitals) -> None:
-        self._vitals, self._version = vitals, version("streamhmm")
+    def __init__(self, service: ServiceState) -> None:
+        self._service, self._version = service, version("streamhmm")
         self._counts, self._trouble = _Totals(), _Totals()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(namespace="streamhmm", registry=self.registry)
 
     def counts(self) -> Tally:
-        return self._counts.of([engine.results.counts for engine in self._vitals.engines])
+        return self._counts.of([engine.results.counts for engine in self._service.engines])
 
     def trouble(self) -> Tally:
-        return self._trouble.of([engine.results.trouble for engine in self._vitals.engines])
+        return self._trouble.of([engine.results.trouble for engine in self._service.engines])
 
     def streams(self) -> Tally:
         """Streams by decoder and by where they are: in `memory`, or idle in the `store`."""
         found = Tally()
-        for engine in self._vitals.engines:
+        for engine in self._service.engines:
             for name, runtime in engine.runtimes.items():
                 found[name, "memory"] += len(runtime.streams.live)
                 found[name, "store"] += len(runtime.streams.archived)
@@ -74,23 +74,29 @@ class Metrics(Collector):
         yield from self._of_decoders()
 
     def _of_service(self) -> Iterator[Metric]:
-        vitals = self._vitals
+        service = self._service
         info = GaugeMetricFamily("streamhmm_info", "The running version.", labels=["version"])
         info.add_metric([self._version], 1)
         yield info
         for name, meaning, value in (
-            ("healthy", "1 while the store can be written.", vitals.is_healthy),
-            ("ready", "1 while healthy, connected and subscribed.", vitals.is_ready),
-            ("reload_failed", "1 if the last reload was refused.", bool(vitals.reload_problem)),
-            ("max_streams", "The limit on streams.", vitals.setup.settings.max_streams),
+            ("healthy", "1 while the store can be written.", service.health.is_healthy),
+            ("ready", "1 while healthy, connected and subscribed.", service.health.is_ready),
+            (
+                "reload_failed",
+                "1 if the last reload was refused.",
+                bool(service.health.reload_problem),
+            ),
+            ("max_streams", "The limit on streams.", service.setup.settings.max_streams),
         ):
             yield GaugeMetricFamily(f"streamhmm_{name}", meaning, value)
-        for attribute, (name, meaning) in _OF_VITALS.items():
-            yield CounterMetricFamily(f"streamhmm_{name}", meaning, getattr(vitals, attribute))
+        for attribute, (name, meaning) in _OF_HEALTH.items():
+            yield CounterMetricFamily(
+                f"streamhmm_{name}", meaning, getattr(service.health, attribute)
+            )
 
     def _of_decoders(self) -> Iterator[Metric]:
         # Every series exists from the start, or `increase` would miss its first event.
-        decoders = self._vitals.setup.decoders
+        decoders = self._service.setup.decoders
         counts, trouble, streams = self.counts(), self.trouble(), self.streams()
         for kind, (name, meaning) in _BY_DECODER.items():
             counter = CounterMetricFamily(f"streamhmm_{name}", meaning, labels=["decoder"])

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from streamhmm.protocol.results import encode
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.history import MOST_STEPS, History
 from streamhmm.web.metrics import Metrics
 from streamhmm.web.views import View, Views
@@ -51,10 +51,10 @@ class _Answerer:
         return web.Response(body=body, content_type="application/json")
 
 
-def page_routes(vitals: Vitals, metrics: Metrics) -> list[web.RouteDef]:
+def page_routes(service: ServiceState, metrics: Metrics) -> list[web.RouteDef]:
     """From now on, history is kept."""
-    vitals.observers.append(history := History(vitals))
-    views, answerer = Views(vitals, history, metrics), _Answerer()
+    service.observers.append(history := History(service))
+    views, answerer = Views(service, history, metrics), _Answerer()
     answers: dict[str, Callable[[_Query], View | None]] = {
         "overview": lambda _: views.overview(),
         "streams": lambda query: views.streams(query.search),

@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from streamhmm.config.service import host_and_port
 from streamhmm.errors import InputError
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.access import Access
 from streamhmm.web.metrics import Metrics
 from streamhmm.web.page import page_routes
@@ -36,8 +36,8 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def http_server(vitals: Vitals) -> AsyncIterator[None]:
-    config = vitals.config.service
+async def http_server(service: ServiceState) -> AsyncIterator[None]:
+    config = service.config.service
     try:
         listener = _listen(*host_and_port(str(config.http)))
     except (OSError, UnicodeError) as error:
@@ -53,7 +53,7 @@ async def http_server(vitals: Vitals) -> AsyncIterator[None]:
     host, port = listener.getsockname()[:2]
     access = Access(config, loopback=ipaddress.ip_address(host).is_loopback)
     runner = web.AppRunner(
-        _application(vitals, access),
+        _application(service, access),
         access_log=None,
         logger=_logger(),
         shutdown_timeout=0.2,
@@ -94,8 +94,8 @@ def _logger() -> logging.Logger:
     return logger
 
 
-def _application(vitals: Vitals, access: Access) -> web.Application:
-    metrics = Metrics(vitals)
+def _application(service: ServiceState, access: Access) -> web.Application:
+    metrics = Metrics(service)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -110,16 +110,18 @@ def _application(vitals: Vitals, access: Access) -> web.Application:
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(_: web.Request) -> web.Response:
-        return _verdict(vitals.is_healthy, vitals.store_problem)
+        return _verdict(service.health.is_healthy, service.health.store_problem)
 
     async def readiness(_: web.Request) -> web.Response:
-        return _verdict(vitals.is_ready, vitals.store_problem or vitals.broker_problem)
+        return _verdict(
+            service.health.is_ready, service.health.store_problem or service.health.broker_problem
+        )
 
     application = web.Application(middlewares=[guard])
     application.on_response_prepare.append(add_headers)
     application.add_routes(map(web.get, _PROBES, (scrape, health, readiness)))
     if not access.is_page_off:
-        application.add_routes(page_routes(vitals, metrics))
+        application.add_routes(page_routes(service, metrics))
     return application
 
 

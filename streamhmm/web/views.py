@@ -15,7 +15,7 @@ from streamhmm.inference.bank import Piece
 from streamhmm.outputs.anomaly import AnomalyOutput
 from streamhmm.outputs.state import StateOutput
 from streamhmm.pictures.outline import Axis, colours, columns_of, outline, stays
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.history import History, Records
 from streamhmm.web.metrics import Metrics
 
@@ -28,11 +28,11 @@ _LARGEST_HEAT_MAP = 64
 
 
 class Views:
-    def __init__(self, vitals: Vitals, history: History, metrics: Metrics) -> None:
-        self._vitals, self._history, self._metrics = vitals, history, metrics
+    def __init__(self, service: ServiceState, history: History, metrics: Metrics) -> None:
+        self._service, self._history, self._metrics = service, history, metrics
 
     def overview(self) -> View:
-        vitals, metrics = self._vitals, self._metrics
+        service, metrics = self._service, self._metrics
         counts, trouble, streams = metrics.counts(), metrics.trouble(), metrics.streams()
         decoders = [
             {
@@ -42,20 +42,20 @@ class Views:
                 "steps": counts[name, "steps"],
                 "errors": sum(count for (of, _), count in trouble.items() if of == name),
             }
-            for name, decoder in vitals.setup.decoders.items()
+            for name, decoder in service.setup.decoders.items()
         ]
         problems = {
-            "Store": vitals.store_problem,
-            "Broker": vitals.broker_problem,
-            "The last reload failed": vitals.reload_problem,
+            "Store": service.health.store_problem,
+            "Broker": service.health.broker_problem,
+            "The last reload failed": service.health.reload_problem,
         }
         return {
             "now": time.time(),
-            "started": vitals.started,
-            "ready": vitals.is_ready,
+            "started": service.health.started,
+            "ready": service.health.is_ready,
             "problems": [f"{what}: {cause}" for what, cause in problems.items() if cause],
-            "broker": vitals.config.broker.address,
-            "received": vitals.received,
+            "broker": service.config.broker.address,
+            "received": service.health.received,
             "decoders": decoders,
             "errors": list(reversed(self._history.errors)),
         }
@@ -73,7 +73,7 @@ class Views:
 
     def _matching(self, search: str) -> Iterator[tuple[DecoderRuntime, str]]:
         runtimes = [
-            runtime for engine in self._vitals.engines for runtime in engine.runtimes.values()
+            runtime for engine in self._service.engines for runtime in engine.runtimes.values()
         ]
         yield from ((runtime, search) for runtime in runtimes if search in runtime.streams)
         wanted = search.casefold()
@@ -84,7 +84,7 @@ class Views:
                     yield runtime, name
 
     def stream(self, decoder: str, name: str, last: int) -> View | None:
-        runtimes = (engine.runtimes.get(decoder) for engine in self._vitals.engines)
+        runtimes = (engine.runtimes.get(decoder) for engine in self._service.engines)
         if (runtime := next((t for t in runtimes if t and name in t.streams), None)) is None:
             return None
         steps, finals = self._history.past(runtime.setup).of(name)

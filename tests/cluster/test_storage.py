@@ -6,36 +6,29 @@ import random
 import pytest
 from nats.js.errors import APIError
 
-from streamhmm.cluster import servers
 from streamhmm.cluster.client import NatsClient
 from streamhmm.cluster.intake import Intake, Position
 from streamhmm.cluster.journal import PartitionJournal
-from streamhmm.cluster.partition import LogTransport
-from streamhmm.config.broker import BrokerConfig
-from streamhmm.config.service import Config
 from streamhmm.errors import InputError
 from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.runner.journal import Entry
-from streamhmm.runner.runner import Runner
-from streamhmm.runner.vitals import Vitals
 from tests.support.engines import START, config_text, setup_of
 from tests.support.nats import Cluster
+from tests.support.partitions import connected, partition_runner
 
 
 @pytest.fixture
 def cluster(tmp_path):
     with Cluster(tmp_path, partitions=1) as running:
-        running.start().client()
+        running.start()
         yield running
 
 
 @pytest.fixture
 async def client(cluster):
-    connected = await servers.connect(f"nats://127.0.0.1:{cluster.servers[0].port}", BrokerConfig())
-    await servers.provide(connected, 1)
-    yield connected
-    await connected.close()
+    async with connected(cluster) as made:
+        yield made
 
 
 async def take(intake, count):
@@ -98,12 +91,6 @@ async def test_a_newer_format_is_refused(client):
         await PartitionJournal(client, 0).read()
 
 
-async def recovered(client, setup):
-    transport, vitals = LogTransport(0), Vitals(Config.model_construct(), setup)
-    await (runner := Runner(transport, PartitionJournal(client, 0), vitals)).recover()
-    return runner, transport
-
-
 async def commit(runner, turn, place):
     await runner.commit(entry := Entry([turn], Position(place)))
     return runner.apply(entry)
@@ -111,14 +98,14 @@ async def commit(runner, turn, place):
 
 async def test_a_successor_has_many_streams_and_sends_what_was_not_confirmed(client):
     setup = setup_of(config_text())
-    first, _ = await recovered(client, setup)
+    first, _ = await partition_runner(client, setup)
     await commit(first, Turn(START, [Incoming(f"s/{n}", b"a") for n in range(10_000)]), 5)
     await first.checkpoint()
     assert (await client.ask("STREAM.INFO.streamhmm-journal-0"))["state"]["bytes"] > 2 << 20
     first.confirm(9_998)
     await commit(first, Turn(START + 1, [Incoming("s/7", b"b")]), 6)
 
-    second, transport = await recovered(client, setup)
+    second, transport = await partition_runner(client, setup)
     assert (transport.position.place, len(second.unconfirmed)) == (6, 3)
     assert second.unconfirmed == first.unconfirmed
     last = Turn(START + 1, is_last=True)

@@ -8,7 +8,7 @@ import yaml
 from prometheus_client import generate_latest
 
 from streamhmm.config.service import Config
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.metrics import Metrics
 from tests.support.engines import Rig
 from tests.support.needs import ROOT, program
@@ -64,7 +64,7 @@ def names_in(text):
 
 
 def test_every_metric_that_is_named_exists_and_is_documented():
-    registry = Metrics(Vitals(Config.model_construct(), Rig().engine.setup)).registry
+    registry = Metrics(ServiceState(Config.model_construct(), Rig().engine.setup)).registry
     served = {name for name, *_ in samples(generate_latest(registry).decode())}
     named = names_in(ALERTS.read_text() + DASHBOARD.read_text())
     assert len(named) > 15

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from streamhmm.protocol.messages import Incoming
-from streamhmm.times import parse_time
 from tests.support.engines import GAUSSIANS, START, M, Rig, config_text, payloads
 
 TICK = 'tick = "10s"'
@@ -21,8 +20,7 @@ def reading(value, time):
     return {"v": value, "t": START + time}
 
 
-def times(rig):
-    return [parse_time(each["time"], None, 0) - START for each in rig.got("estimate")]
+times = Rig.times
 
 
 def beliefs(*readings, model=M):

@@ -1,18 +1,43 @@
 """A store written by an earlier release opens whole, and its streams go on."""
 
+import json
 import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from zlib import crc32
 
 import numpy as np
 import pytest
+from msgspec import msgpack
 
+from streamhmm.cluster.journal import stream_subject
+from streamhmm.engine.engine import Engine
+from streamhmm.ingest.dispatcher import Turn
 from streamhmm.store.database import FILE_NAME, FORMAT_VERSION
-from tests.fixtures.make_store import JOURNALLED, VALUES, end, moment, opened, reading, take
-from tests.support.engines import joined_path, payloads
+from tests.fixtures import home
+from tests.fixtures.make_store import (
+    JOURNALLED,
+    VALUES,
+    end,
+    home_turns,
+    moment,
+    opened,
+    reading,
+    take,
+)
+from tests.support.brokers import free_port
+from tests.support.engines import joined_path, payloads, setup_of
+from tests.support.forks import Daemon
+from tests.support.nats import Cluster
 from tests.support.needs import ROOT
+from tests.support.partitions import connected, partition_runner
 from tests.support.traffic import TRUTH, offline_path
 
+every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+@every_version
 async def test_it_goes_on_with_the_right_values(tmp_path, version):
     shutil.copy(ROOT / f"tests/fixtures/store-v{version}.db", tmp_path / FILE_NAME)
     async with opened(tmp_path) as (runner, journal):
@@ -43,3 +68,88 @@ async def test_it_goes_on_with_the_right_values(tmp_path, version):
         assert (again["episode"], again["step"]) == (2, 0)
     smoothed = payloads(sent, "estimate", "1", "lagged")[0]["smoothed"]
     assert probabilities(smoothed) == pytest.approx(TRUTH.smooth(VALUES[: JOURNALLED + 1])[-7])
+
+
+def goes_on_as_if_never_stored(runner):
+    """The rest of the home's turns give what they give to an engine that has had them all."""
+    steady, turns = Engine(setup_of(home.CONFIG, home.MODELS)), list(home_turns())
+    earlier = [m for turn in turns[: home.JOURNALLED] for m in steady.process(Turn(*turn))]
+    assert decoded(runner.unconfirmed) == decoded([m for m in earlier if m.qos])
+    rest = [
+        [m for turn in turns[home.JOURNALLED :] for m in engine.process(Turn(*turn))]
+        for engine in (runner.engine, steady)
+    ]
+    assert len(rest[0]) > 60
+    assert decoded(rest[0]) == decoded(rest[1])
+
+
+def decoded(messages):
+    """Steps, states and paths. Another processor may round the last digits its own way."""
+    return [
+        (m.topic, json.loads(m.payload, parse_float=lambda text: round(float(text), 9)))
+        for m in sorted(messages, key=lambda message: message.topic)
+        if m.topic.endswith(("/estimate", "/state", "/path", "/anomaly"))
+    ]
+
+
+def killed(version, folder):
+    return shutil.copytree(ROOT / f"tests/fixtures/killed-v{version}", folder / "state")
+
+
+@every_version
+async def test_a_killed_store_with_all_that_a_stream_can_hold(tmp_path, version):
+    folder = killed(version, tmp_path)
+    for _ in range(2):  # the second time, it is in today's format
+        async with opened(folder, home.CONFIG, home.MODELS) as (runner, _):
+            goes_on_as_if_never_stored(runner)
+
+
+@every_version
+async def test_a_partition_s_snapshot_and_journal(tmp_path, version):
+    stored = msgpack.decode((ROOT / f"tests/fixtures/partition-v{version}.msgpack").read_bytes())
+    with Cluster(tmp_path, partitions=1) as cluster:
+        async with connected(cluster.start()) as client:
+            for message in stored:
+                await client.request(stream_subject(0), message)
+            for _ in range(2):
+                runner, log = await partition_runner(client, setup_of(home.CONFIG, home.MODELS))
+                await runner.checkpoint()
+                assert log.position.place == home.JOURNALLED
+                goes_on_as_if_never_stored(runner)
+
+
+@pytest.mark.parametrize(
+    "point",
+    [
+        "after Store.put 4",
+        "after Store._put_entry 3",
+        "before Store.commit 1",
+        "after Store.commit 1",
+    ],
+)
+async def test_a_kill_cannot_spoil_the_upgrade(tmp_path, point):
+    folder = killed(1, tmp_path)
+    daemon = Daemon(tmp_path, f"mqtt://127.0.0.1:{free_port()}").start(wait=False, doom=point)
+    try:
+        assert daemon.process.wait(60) == -signal.SIGKILL, daemon.log
+    finally:
+        daemon.kill()
+    async with opened(folder, home.CONFIG, home.MODELS) as (runner, _):
+        goes_on_as_if_never_stored(runner)
+
+
+async def test_a_format_1_store_whose_held_values_were_swapped_starts_again(tmp_path):
+    """Its release could leave a power where a switch belongs, and then crashed at every start."""
+    with closing(sqlite3.connect(killed(1, tmp_path) / FILE_NAME)) as db, db:
+        query = "SELECT rowid, data, status FROM streams WHERE decoder = 'room'"
+        for row, data, status in db.execute(query).fetchall():
+            for held in (stream := msgpack.decode(data))[13][1]:
+                held[0] = held[3] = 2e8
+            data = msgpack.encode(stream)
+            update = "UPDATE streams SET data = ?, crc = ? WHERE rowid = ?"
+            db.execute(update, (data, crc32(data, status), row))
+    async with opened(tmp_path / "state", home.CONFIG, home.MODELS) as (runner, _):
+        held = runner.engine.runtimes["room"].streams.peek("attic").input.held
+        assert [held[name].value for name in ("power", "motion", "door")] == [2e8, None, None]
+        sent = await take(runner, home.START + 70)
+    assert payloads(sent, "estimate", "attic", "room")

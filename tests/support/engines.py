@@ -12,6 +12,7 @@ from streamhmm.engine.engine import Engine, Head
 from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.schema import located
+from streamhmm.times import parse_time
 
 START = 1_700_000_000.0
 
@@ -47,8 +48,8 @@ def config_text(decoder="", input="", service="", topic="s/{stream}"):
 def setup_of(config, model=M):
     with located("config"):
         parsed = Config.model_validate(tomllib.loads(config))
-    loaded = Model.from_table(tomllib.loads(model))
-    return Setup.of(parsed, dict.fromkeys(parsed.decoders, loaded))
+    texts = model if isinstance(model, dict) else dict.fromkeys(parsed.decoders, model)
+    return Setup.of(parsed, {n: Model.from_table(tomllib.loads(t)) for n, t in texts.items()})
 
 
 def strict_json(payload):
@@ -145,6 +146,9 @@ class Rig:
 
     def beliefs(self, stream="1", state="s0"):
         return [round(e["probabilities"][state], 6) for e in self.got("estimate", stream)]
+
+    def times(self, stream="1"):
+        return [parse_time(each["time"], None, 0) - START for each in self.got("estimate", stream)]
 
     def path(self, stream="1"):
         return joined_path(self.got("path", stream))

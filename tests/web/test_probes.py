@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from structlog.testing import capture_logs
 
 from streamhmm.config.service import Config, ServiceConfig
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.metrics import Metrics
 from streamhmm.web.server import http_server
 from tests.support.brokers import Mosquitto
@@ -52,10 +52,10 @@ def test_probes_follow_the_broker_and_metrics_count_what_happened(tmp_path):
 
 def test_counters_never_fall_when_engines_come_and_go():
     first, second = Rig().send("a", "b"), Rig().send("a")
-    vitals = Vitals(Config.model_construct(), first.engine.setup)
-    metrics, seen = Metrics(vitals), []
+    service = ServiceState(Config.model_construct(), first.engine.setup)
+    metrics, seen = Metrics(service), []
     for engines in ([], [first], [first, second], [second], []):
-        vitals.engines = [rig.engine for rig in engines]
+        service.engines = [rig.engine for rig in engines]
         found = samples(generate_latest(metrics.registry).decode())
         seen.append(
             (found["streamhmm_steps_total", "d"], found["streamhmm_streams", "d", "memory"])
@@ -80,7 +80,7 @@ async def test_the_default_address_being_taken_costs_only_a_warning(taken):
     by_default = ServiceConfig.model_construct(set(), http=taken)
     with capture_logs() as events:
         async with http_server(
-            Vitals(Config.model_construct(service=by_default), Rig().engine.setup)
+            ServiceState(Config.model_construct(service=by_default), Rig().engine.setup)
         ):
             assert [event["log_level"] for event in events] == ["warning"]
     assert taken in events[0]["cause"]

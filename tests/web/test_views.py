@@ -8,7 +8,7 @@ import pytest
 from streamhmm.config.service import Config
 from streamhmm.ingest.dispatcher import Turn
 from streamhmm.protocol.messages import Incoming
-from streamhmm.runner.vitals import Vitals
+from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.history import MOST_STEPS, History
 from streamhmm.web.metrics import Metrics
 from streamhmm.web.views import Views
@@ -22,9 +22,9 @@ RIGID = M.replace("[[0.9, 0.1], [0.2, 0.8]]", "[[1, 0], [0, 1]]").replace(
 
 
 def watch(rig, **size):
-    vitals = Vitals(Config.model_construct(), rig.engine.setup, [rig.engine])
-    rig.engine.results.observers.append(history := History(vitals, **size))
-    return Views(vitals, history, Metrics(vitals))
+    service = ServiceState(Config.model_construct(), rig.engine.setup, [rig.engine])
+    rig.engine.results.observers.append(history := History(service, **size))
+    return Views(service, history, Metrics(service))
 
 
 def drawn(views, name="1", last=MOST_STEPS):

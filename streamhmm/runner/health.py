@@ -1,21 +1,11 @@
-"""What the running service shows of itself, to its metrics, health checks and page."""
+"""What the running service shows of itself, to its metrics, probes and page."""
 
 import time
 from dataclasses import dataclass, field
 
-from streamhmm.config.service import Config
-from streamhmm.config.setup import Setup
-from streamhmm.engine.engine import Engine
-from streamhmm.outputs.results import Observer
-
 
 @dataclass(eq=False)
-class Vitals:
-    config: Config
-    setup: Setup
-    engines: list[Engine] = field(default_factory=list)  # one, or a cluster worker's partitions
-    observers: list[Observer] = field(default_factory=list)  # shared by every engine
-
+class Health:
     started: float = field(default_factory=time.time)
     broker_problem: str | None = "not connected yet"  # None once subscribed
     store_problem: str | None = None
