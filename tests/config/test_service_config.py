@@ -25,7 +25,7 @@ def test_defaults_and_paths(loaded, tmp_path):
     config, setup = loaded(config_text())
     assert (config.broker.url, config.service.http) == ("mqtt://127.0.0.1:1883", "127.0.0.1:9108")
     assert config.service.state_dir == tmp_path / "state"
-    assert setup.subscriptions() == ["s/+", "streamhmm/d/+/command"]
+    assert setup.routes.subscriptions() == ["s/+", "streamhmm/d/+/command"]
 
 
 def test_the_environment_overrides_keys(loaded, monkeypatch):
