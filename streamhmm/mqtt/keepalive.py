@@ -54,12 +54,12 @@ class Keepalive:
         self._bytes += size
         if size >= _FLOOD_BYTES and time.monotonic() - self._flooded_at > _FLOOD_PING_SECONDS:
             self._flooded_at = time.monotonic()
-            self._ping()  # If the broker is dropping readings, it drops some of the answers too.
+            self.ping()  # If the broker is dropping readings, it drops some of the answers too.
 
     def answered(self) -> None:
         self._answers += 1
 
-    def _ping(self) -> None:
+    def ping(self) -> None:
         self._pings += 1
         self._send_ping()
 
@@ -67,7 +67,7 @@ class Keepalive:
         await asyncio.sleep(interval)
         while self._silent_pings < _SILENT_PINGS:
             self._silent_pings = self._silent_pings + 1 if self._is_reading() else 0
-            self._ping()
+            self.ping()
             await asyncio.sleep(interval)
         self._on_lost(LinkError("the broker went silent for longer than keepalive"))
 
@@ -81,7 +81,7 @@ class Keepalive:
             elif self._answers <= pings_before:
                 # Answers all look alike, so those that were dropped have to be made up for.
                 for _ in range(min(pings_before + 1 - self._answers, _MOST_PINGS_AT_ONCE)):
-                    self._ping()
+                    self.ping()
             elif self._is_reading():
                 overdue += 1
         self._on_lost(AnswerLost(f"the broker dropped its answer to a message; {_ADVICE}"))
@@ -90,7 +90,7 @@ class Keepalive:
         """On a quiet line, a broker that answers a new ping owes no answer to an old one."""
         while True:
             if await self._is_quiet() and (answers := self._answers) < self._pings:
-                self._ping()
+                self.ping()
                 pings = self._pings
                 if await self._is_quiet() and answers < self._answers < pings:
                     break

@@ -68,7 +68,7 @@ class Link:
         self._keepalive = Keepalive(
             client.ping, lambda: self._channel.reading, lambda: self._outbox.awaited, self._lose
         )
-        self._awaiting_answers = 0
+        self._awaiting_answers = self._reads = 0
         self._woken = self._leaving = False
 
     @property
@@ -133,6 +133,18 @@ class Link:
         batch = self._inbox.take()
         self._regulate()
         return batch
+
+    async def hear(self) -> None:
+        """Wait for proof that the link has not stalled: a waiting message, or any new bytes.
+
+        A `wake` also ends the wait, and still holds for the next `receive`.
+        """
+        if not self.backlog:
+            if self._error:
+                raise self._error
+            reads = self._reads
+            self._keepalive.ping()
+            await self._until(lambda: self._reads > reads or self._woken)
 
     def wake(self) -> None:
         """Make the current `receive`, or else the next, return at once."""
@@ -241,6 +253,7 @@ class Link:
         except internals.DECODE_ERRORS as error:
             self._lose(LinkError(f"the broker sent something that is not MQTT ({error})"))
         self._inbox.add(messages)
+        self._reads += 1
         self._keepalive.received(len(data))
         self._regulate()
         self._on_progress()

@@ -13,6 +13,7 @@ class Incoming(msgspec.Struct, array_like=True, gc=False):
     retain: bool = False
     duplicate: bool = False
     packet_id: int = 0  # 0 where no acknowledgement is owed
+    late: bool = False  # new to us, but older than messages that came before it
 
 
 class Outgoing(msgspec.Struct, array_like=True, gc=False):

@@ -1,12 +1,12 @@
 """An answer that the broker has dropped ends the connection. One that is only late does not."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 
 from streamhmm.config.broker import BrokerConfig
-from streamhmm.mqtt import AnswerLost, connect, keepalive
+from streamhmm.mqtt import AnswerLost, LinkError, connect, keepalive
 from streamhmm.protocol.messages import Outgoing
 from tests.support.brokers import Mosquitto
 from tests.support.links import ACCEPTED, numbered, read_packet, scripted_broker, send
@@ -78,3 +78,42 @@ async def test_a_flood_that_fills_mosquittos_queue_does_not_hold_our_messages_fo
                     await link.receive(0.05)
             except AnswerLost:
                 assert "are being dropped" in broker.log
+
+
+async def test_hearing_waits_out_a_stall_and_ends_on_a_wake_or_a_loss():
+    resume = asyncio.Event()
+
+    async def script(reader, writer):
+        writer.write(ACCEPTED)
+        await resume.wait()
+        for _ in range(2):
+            writer.write(answer_to(*await read_packet(reader)))
+        await read_packet(reader)
+        writer.transport.abort()
+
+    async with scripted_broker(script) as config, connect(config) as link:
+        link._keepalive.stop()  # so that the script sees only these pings
+        for end in (link.wake, resume.set):
+            hearing = asyncio.create_task(link.hear())
+            assert not (await asyncio.wait([hearing], timeout=0.1))[0]
+            end()
+            await hearing
+            assert await link.receive(0.05) == []
+        with pytest.raises(LinkError):
+            await link.hear()
+
+
+async def test_hearing_often_is_no_sign_of_dropped_answers(config, monkeypatch):
+    monkeypatch.setattr(keepalive, "_ROUND_SECONDS", 0.3)
+    async with connect(config) as link:
+        await link.subscribe(["s"])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while True:
+                    await link.hear()
+        link.publish(numbered("s", 1))
+        while not link.backlog:
+            await link.hear()
+        pings = link._keepalive._pings
+        await link.hear()
+        assert link._keepalive._pings == pings and len(await link.receive()) == 1
