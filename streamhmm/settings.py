@@ -18,7 +18,8 @@ class InputSettings(Struct):
     hold: float | None = None
     aggregate: str | None = None
     valid_range: tuple[float, float] | None = None
-    availability_topic: str | None = None
+    availability_topic: list[str] = []
+    offline_words: list[str] = []
     exclude: list[str] = []
     where: dict[str, str | bool | int | float] = {}
 
@@ -35,6 +36,7 @@ class DecoderSettings(Struct):
     forecast: list[int]
     tick: float | None = None
     smoothing_lag: int | None = None
+    stale_after: float | None = None
 
 
 class Settings(Struct):

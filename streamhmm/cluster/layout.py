@@ -105,7 +105,7 @@ def _check_mappable(wide: str, setup: Setup) -> None:
         )
     outputs = [setup.topics.status, setup.topics.errors]
     for name in setup.decoders:
-        kinds = ("estimate", "state", "path", "anomaly")
+        kinds = ("estimate", "state", "path", "anomaly", "availability")
         outputs += [setup.topics.of(name, "+", kind) for kind in kinds]
     if setup.discovery:
         outputs += [setup.discovery.birth, f"{setup.discovery.prefix}/sensor/+/+/config"]

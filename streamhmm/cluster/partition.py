@@ -15,7 +15,7 @@ from streamhmm.cluster.journal import PartitionJournal
 from streamhmm.cluster.servers import listener, provide_partition
 from streamhmm.engine.engine import Engine
 from streamhmm.errors import InputError
-from streamhmm.ingest.dispatcher import CLOCK_WAS_SET_BACK, Turn
+from streamhmm.ingest.present import CLOCK_WAS_SET_BACK, Turn
 from streamhmm.mqtt import Link, LinkError, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Entry
@@ -157,6 +157,7 @@ class Partition:
         await runner.tidy()
 
         received = sum([len(messages) for _, messages in arrivals.runs])
+        self._service.health.received += received
         # One small batch does not end a busy spell: it is often the first of a crowd.
         self._usual_batch = max(received, self._usual_batch // 4)
         if received and arrivals.is_all:
@@ -173,5 +174,5 @@ class Partition:
         is_new = time.monotonic() < self._began + _SETTLING_SECONDS
         for now, messages in runs:
             before = now if now < before - CLOCK_WAS_SET_BACK else max(now, before)
-            turns.append(Turn(before, messages, after_absence=is_new))
+            turns.append(Turn(before, messages, expect_old=is_new))
         return turns

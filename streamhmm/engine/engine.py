@@ -12,9 +12,10 @@ import msgspec
 from streamhmm.config.setup import SavedSetup, Setup
 from streamhmm.engine.runtime import DecoderRuntime
 from streamhmm.engine.stream_table import Activity, Archive, Record
-from streamhmm.ingest.dispatcher import CLOCK_WAS_SET_BACK, Dispatcher, Turn
+from streamhmm.ingest.dispatcher import Dispatcher
 from streamhmm.ingest.offline import turns
-from streamhmm.ingest.stepper import Present, TooManyStreams
+from streamhmm.ingest.present import Present, Turn
+from streamhmm.ingest.stepper import TooManyStreams
 from streamhmm.outputs.base import Stream
 from streamhmm.outputs.errors import ErrorOutput
 from streamhmm.outputs.outputs import Outputs
@@ -28,6 +29,7 @@ class Head(msgspec.Struct):
     setup: SavedSetup
     present: Present
     first_episode: int
+    window_bytes: int = 0
 
 
 class Engine:
@@ -37,6 +39,7 @@ class Engine:
         self.setup, self._archive, self.results = setup, archive, Results()
         self.present = head.present if head else Present()
         self._first_episode = head.first_episode if head else 1  # above any forgotten stream's
+        self.results.window_bytes = head.window_bytes if head else 0
         self._errors = ErrorOutput(self.results, setup.topics.errors)
         self._removed: list[Record] = []
         self._run({name: self._new_runtime(name) for name in setup.decoders})
@@ -46,7 +49,7 @@ class Engine:
         """As it was at a checkpoint, under the setup of that time."""
         engine = cls(Setup.restore(head.setup), archive, head)
         for runtime in engine.runtimes.values():
-            runtime.resume()
+            runtime.load()
         return engine
 
     @property
@@ -56,9 +59,6 @@ class Engine:
         return min(self._dispatcher.next_due, *tracebacks)
 
     def process(self, turn: Turn) -> list[Outgoing]:
-        if turn.now < self.present.now - CLOCK_WAS_SET_BACK:
-            for runtime in self.runtimes.values():
-                runtime.outputs.path.hurry(turn.now)
         self._dispatcher.process(turn)
         for runtime in self.runtimes.values():
             if turn.timers and runtime.outputs.path.timers.next <= turn.now:
@@ -68,6 +68,12 @@ class Engine:
     def run(self, recording: Iterable[tuple[float, Incoming]]) -> Iterator[list[Outgoing]]:
         """What a daemon would publish, with every episode ended at the last message."""
         return map(self.process, turns(self._dispatcher, recording, self))
+
+    def introduce(self) -> list[Outgoing]:
+        for runtime in self.runtimes.values():
+            for stream in runtime.streams.everyone():
+                runtime.outputs.introduce(stream)
+        return self.results.take()
 
     def reconfigure(self, setup: Setup) -> list[Outgoing]:
         """Go on under another setup. Make a checkpoint before the next turn."""
@@ -95,13 +101,13 @@ class Engine:
         return self.results.take()
 
     def head(self) -> Head:
-        return Head(self.setup.save(), self.present, self._first_episode)
+        return Head(self.setup.save(), self.present, self._first_episode, self.results.window_bytes)
 
     def changes(self) -> Iterator[Record]:
         """The records that differ from the archive's. Process nothing until `saved`."""
         yield from self._removed
         for runtime in self.runtimes.values():
-            yield from runtime.streams.changes()
+            yield from runtime.streams.changes(runtime.stepper.due)
 
     def saved(self, idle_before: float = -math.inf) -> None:
         """The archive has the changes. Streams with no step since `idle_before` leave memory."""
@@ -127,7 +133,8 @@ class Engine:
         if sum([len(runtime.streams) for runtime in self.runtimes.values()]) < most:
             return self._first_episode
         for runtime in self.runtimes.values():
-            if (stream := runtime.streams.pop_ended()) is not None:
+            if (stream := runtime.streams.pop_spare()) is not None:
+                runtime.stepper.close([stream])
                 self._forget(runtime, stream)
                 return self._first_episode
         raise TooManyStreams(
@@ -136,6 +143,8 @@ class Engine:
         )
 
     def _forget(self, runtime: DecoderRuntime, stream: Stream) -> None:
+        if stream.is_online:
+            runtime.stepper.availability.set(stream, False)
         runtime.streams.forget(stream)
         self._first_episode = max(self._first_episode, stream.episode)
         if self.setup.discovery:
@@ -145,7 +154,7 @@ class Engine:
         runtime.stepper.close(list(streams := runtime.streams.everyone()))
         for stream in streams:
             self._forget(runtime, stream)
-        name = runtime.setup.name
+        del self.present.gateways_gone[name := runtime.setup.name]
         self._removed += [
-            Record(name, each, Activity.ENDED, None) for each in runtime.streams.changed
+            Record(name, each, Activity.SPARE, None) for each in runtime.streams.changed
         ]

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -20,7 +21,7 @@ from streamhmm.protocol.topics import MAX_NAME_LENGTH
 class Activity(IntEnum):
     AWAKE = 0  # something is due without a message, so it stays in memory
     RESTING = 1
-    ENDED = 2  # its place may go to a new stream
+    SPARE = 2  # its place may go to a new stream
 
 
 class Record(NamedTuple):
@@ -47,10 +48,16 @@ class SavedStream(msgspec.Struct, omit_defaults=True, gc=False):
     input: SavedFeed
     outputs: dict[str, Any]  # by kind
     trellis: Trellis | None = None
-    ended: bool = False
+    is_carried: bool = False
+    due: float = math.inf  # it need not be looked at sooner
+
+
+class _Due(msgspec.Struct, gc=False):
+    due: float = math.inf
 
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_due = msgspec.msgpack.Decoder(_Due).decode
 _decode = msgspec.msgpack.Decoder(SavedStream).decode
 
 
@@ -63,8 +70,8 @@ class StreamTable(Feeds[Stream]):
         self._decoder, self._bank = outputs.decoder, outputs.bank
         self.archived: set[str] = set()
         self.changed: dict[str, Stream | None] = {}
-        self._ended: dict[str, bool] = {}  # false where it has begun again; the keys of the heap
-        self._ended_heap: list[str] = []
+        self._spare: set[str] = set()  # with some that no longer are; the same names as the heap
+        self._spare_heap: list[str] = []
 
     def __len__(self) -> int:
         return len(self.live) + len(self.archived)
@@ -72,16 +79,18 @@ class StreamTable(Feeds[Stream]):
     def __contains__(self, name: str) -> bool:
         return name in self.live or name in self.archived
 
-    def resume(self) -> None:
-        """Learn what the archive has, and load only what is awake."""
-        for name, activity in (
-            list(self._archive.index(self._decoder.name)) if self._archive else ()
-        ):
+    def resume(self) -> Iterator[tuple[str, float]]:
+        """Load only what is awake. Yield each other online stream, and when it may be stale."""
+        index = list(self._archive.index(self._decoder.name)) if self._archive else []
+        for name, activity in index:
             self.archived.add(name)
             if activity == Activity.AWAKE:
                 self.find(name)
-            elif activity == Activity.ENDED:
-                self._note_ended(name)
+            elif activity == Activity.SPARE:
+                self.note_spare(name)
+            if activity != Activity.AWAKE and self._archive:
+                with suppress(msgspec.DecodeError):  # which is reported when it is loaded
+                    yield name, _decode_due(self._archive.load(self._decoder.name, name)).due
 
     def peek(self, name: str, with_trellis: bool = True) -> SavedStream:
         """A stream to look at or to store. An idle one stays out of memory."""
@@ -90,13 +99,19 @@ class StreamTable(Feeds[Stream]):
             return _decode(self._archive.load(self._decoder.name, name))
         input, outputs = save_feed(stream, self._decoder.plan), self._outputs.memories(name)
         trellis = self._bank.save(stream.slot) if with_trellis else None
-        return SavedStream(stream.episode, stream.active, input, outputs, trellis, stream.ended)
+        return SavedStream(
+            stream.episode, stream.active, input, outputs, trellis, stream.is_carried
+        )
 
-    def restore(self, name: str, saved: SavedStream, same_model: bool = True) -> Stream:
-        stream = Stream(name, episode=saved.episode, active=saved.active, ended=saved.ended)
-        restore_feed(stream, saved.input, self._decoder.plan)
+    def restore(self, saved: SavedStream, same_model: bool = True) -> Stream:
+        stream = Stream(*restore_feed(saved.input, self._decoder.plan))
+        stream.episode, stream.active, stream.is_carried = (
+            saved.episode,
+            saved.active,
+            saved.is_carried,
+        )
         stream.slot = self._bank.restore(saved.trellis) if saved.trellis else self._bank.open()
-        self.live[name] = stream
+        self.live[stream.name] = stream
         self._outputs.restore(stream, saved.outputs, same_model)
         return stream
 
@@ -105,7 +120,7 @@ class StreamTable(Feeds[Stream]):
             episode = 0
             try:
                 episode = (saved := self.peek(name)).episode
-                self.restore(name, saved)
+                self.restore(saved)
             except (ValueError, msgspec.DecodeError) as error:  # which costs only this stream
                 self._outputs.forget(name)
                 self._outputs.report(name, "internal", f"its stored state was dropped: {error}")
@@ -121,8 +136,6 @@ class StreamTable(Feeds[Stream]):
             stream = self.live[name] = Stream(
                 name, episode=episode, slot=self._bank.open(), active=now
             )
-        if stream.ended:
-            stream.ended = self._ended[name] = False
         self.changed[name] = stream
         return stream
 
@@ -134,19 +147,18 @@ class StreamTable(Feeds[Stream]):
 
     def add(self, stream: Stream) -> None:
         self.live[stream.name] = self.changed[stream.name] = stream
-        if stream.ended:
-            self._note_ended(stream.name)
 
-    def _note_ended(self, name: str) -> None:
-        if name not in self._ended:
-            heapq.heappush(self._ended_heap, name)
-        self._ended[name] = True
+    def note_spare(self, name: str) -> None:
+        if name not in self._spare:
+            self._spare.add(name)
+            heapq.heappush(self._spare_heap, name)
 
-    def pop_ended(self) -> Stream | None:
-        """The first ended stream by name, an order that a restart does not change."""
-        while self._ended_heap:
-            if self._ended.pop(name := heapq.heappop(self._ended_heap)):
-                return self.find(name)
+    def pop_spare(self) -> Stream | None:
+        """The first spare stream by name, an order that a restart does not change."""
+        while self._spare_heap:
+            self._spare.remove(name := heapq.heappop(self._spare_heap))
+            if (stream := self.find(name)) is not None and stream.is_spare:
+                return stream
         return None
 
     def forget(self, stream: Stream) -> None:
@@ -158,26 +170,25 @@ class StreamTable(Feeds[Stream]):
         self._bank.close(stream.slot)
         self._outputs.forget(stream.name)
 
-    def changes(self) -> Iterator[Record]:
+    def changes(self, due: Callable[[Stream], float]) -> Iterator[Record]:
         for name, stream in self.changed.items():
             if stream is None:
-                yield Record(self._decoder.name, name, Activity.ENDED, None)
+                yield Record(self._decoder.name, name, Activity.SPARE, None)
             else:
-                yield Record(
-                    self._decoder.name, name, self._activity(stream), _encode(self.peek(name))
-                )
+                (saved := self.peek(name)).due = due(stream)
+                yield Record(self._decoder.name, name, self._activity(stream), _encode(saved))
 
     def saved(self, idle_before: float) -> None:
-        """The archive now has all changes, so idle streams can leave memory."""
+        """The archive now has all changes, so idle and offline streams can leave memory."""
         self.changed = {}
-        for stream in [each for each in self.live.values() if each.active < idle_before]:
+        idle = [s for s in self.live.values() if s.active < idle_before or s.is_online is False]
+        for stream in idle:
             if self._activity(stream) != Activity.AWAKE:
                 self._unload(stream)
                 self.archived.add(stream.name)
         self._bank.compact()
 
     def _activity(self, stream: Stream) -> Activity:
-        is_untraced = self._outputs.path.due(stream.name) < math.inf
-        if is_untraced or (stream.clock is not None and stream.clock.is_running):
+        if stream.is_busy or self._outputs.path.due(stream.name) < math.inf:
             return Activity.AWAKE
-        return Activity.ENDED if stream.ended else Activity.RESTING
+        return Activity.SPARE if stream.is_spare else Activity.RESTING

@@ -19,13 +19,16 @@ from streamhmm.kernels.forward import (
     STEP,
     STRIKES,
     SURPRISE,
+    forward,
 )
 from streamhmm.kernels.lanes import aligned_zeros
 from streamhmm.kernels.packed import PackedMatrix, pack, padded
 from streamhmm.kernels.streams import BASE, BEST, CAPACITY, CHECKED, LENGTH, NEXT_STEP, Streams
-from streamhmm.kernels.stretch import UNINDEXED
+from streamhmm.kernels.stretch import UNINDEXED, Stretch
 
 Reason = Literal["merged", "ended", "forced", "provisional"]
+
+_AGEING_WORK = 1 << 30  # steps times transitions: a million steps of a small model
 
 NO_TIMES: Floats = np.empty(0)
 _NO_STATES: Indices = np.empty(0, np.intp)
@@ -119,11 +122,38 @@ class Bank:
         )
         return slot
 
-    def believe(self, slot: int, probabilities: Mapping[str, float]) -> None:
-        """Start an episode from these, each on the hidden state that may be left at once."""
+    def believe(self, slot: int, belief: Floats) -> None:
+        """Start an episode from these probabilities of the hidden states."""
+        self._reset(slot, self.expanded.filter_from(belief))
+
+    def hidden_belief(self, probabilities: Mapping[str, float]) -> Floats:
+        """Each state's probability on its hidden state that may be left at once."""
         belief = np.zeros(self._states)
         belief[np.cumsum([*self.states.values()]) - 1] = [probabilities[s] for s in self.states]
-        self._reset(slot, self.expanded.filter_from(belief))
+        return belief
+
+    def age(self, slot: int, steps: int) -> None:
+        """Move the beliefs that an episode will start from on by steps with no evidence."""
+        packed = self.expanded.packed
+        steps = min(steps, max(1, _AGEING_WORK // max(1024, packed.weights.shape[2])))
+        blank = Stretch(np.zeros((1, self._states)), np.zeros(steps, np.intp))
+        forward(
+            packed,
+            self._streams.filters[slot],
+            blank,
+            0,
+            steps,
+            -1,
+            1,
+            NO_TABLE,
+            NO_TABLE,
+            NO_TABLE,
+        )
+        self.believe(slot, self.filtered(slot))
+
+    def move_time(self, slot: int, by: float) -> None:
+        """The clock that the stream's steps go by was set, so that much time has not passed."""
+        self._latest[slot] += by
 
     def close(self, slot: int) -> None:
         self._streams.windows[slot] = 0
@@ -198,7 +228,9 @@ class Bank:
             if why == layout.NEEDS_ROOM:
                 self.compact(spare=self.undecided(slot) + len(evidence) - row)
             elif why == layout.WINDOW_FULL:
-                settled += [Settled(slot, row, *pieces) for pieces in self.relieve(slot)]
+                settled += [
+                    Settled(slot, row, *pieces) for pieces in self.relieve(slot, self._max_window)
+                ]
             else:
                 settled.append(Settled(slot, row, self.end(slot), None))
                 self._reset(slot, self.expanded.reopening(evidence[row]))
@@ -229,10 +261,10 @@ class Bank:
         """The same, with the provisional rest, which costs a walk through the whole window."""
         return self._take(slot, self._agreed(slot), "merged")
 
-    def relieve(self, slot: int) -> list[tuple[Piece, Piece]]:
-        """Take what has merged and, while the window is still full, its older half."""
+    def relieve(self, slot: int, window: int) -> list[tuple[Piece, Piece]]:
+        """Take what has merged and, while `window` steps are still undecided, the older half."""
         pieces = [self._take(slot, agreed, "merged")] if (agreed := self._agreed(slot)) else []
-        while self.undecided(slot) >= self._max_window:
+        while self.undecided(slot) >= window:
             pieces.append(self._take(slot, max(1, self.undecided(slot) // 2), "forced"))
             self._streams.windows[slot, CHECKED] = 0
         return pieces

@@ -28,12 +28,14 @@ class Lagged(msgspec.Struct, gc=False):
         row: Floats,
         filtered: Floats,
         time: float,
+        is_carried: bool = False,
     ) -> Floats | None:
         """Add a step, with its evidence and its filtered probabilities over hidden states.
 
-        Return the probabilities `lag` steps back, if we have seen that many.
+        Return the probabilities `lag` steps back, if we have seen that many. An episode that
+        `is_carried` did not start from the model's initial probabilities.
         """
-        if step == 0 and row.any():
+        if step == 0 and row.any() and not is_carried:
             self._begin(expanded.reopening(row), row, time)
         elif step == 0 or not self.times:
             self._begin(expanded.filter_from(filtered), np.zeros_like(row), time)

@@ -1,23 +1,81 @@
-"""What a device says of whether it is there."""
+"""Whether a stream is online: it has had evidence lately, and not all its inputs are gone."""
+
+import math
+from collections.abc import Collection
 
 from streamhmm.errors import InputError, quoted
 from streamhmm.formats import ABSENT
 from streamhmm.formats.json import parse
-from streamhmm.model.inputs import BinaryInput
+from streamhmm.ingest.feed import Feed
+from streamhmm.ingest.plan import Plan
+from streamhmm.ingest.present import Present
+from streamhmm.ingest.steps import Sink
+from streamhmm.model.inputs import BinaryInput, folded
 
+LEAST_STALE, _STALE_GAPS = 600.0, 10
 _SWITCH = BinaryInput()
-_AVAILABILITY = {"online": True, "available": True, "offline": False, "unavailable": False}
+# Homie's words among them. Its devices sleep between readings, and `init` has not yet made one.
+_THERE = frozenset({"online", "available", "connected", "ready", "alert", "sleeping"})
+_GONE = frozenset({"offline", "unavailable", "disconnected", "lost", "init"})
 
 
-def is_available(payload: bytes) -> bool | None:
-    """What an availability message says, or None if it is empty."""
+def says_online(payload: bytes, offline_words: Collection[str]) -> bool | None:
+    """None if the message is empty. Given a device's own words, any other means online."""
     said = parse(payload)
     if type(said) is dict:
         said = next((said[key] for key in ("state", "status", "online") if key in said), said)
     if said is ABSENT:
         return None
-    word = str(said).strip().lower()
+    word = folded(str(said))
+    if offline_words:
+        return word not in map(folded, offline_words)
     try:
-        return _AVAILABILITY[word] if word in _AVAILABILITY else bool(_SWITCH.encode(said) == 1)
+        return word in _THERE or (word not in _GONE and _SWITCH.encode(said) == 1)
     except InputError:
-        raise InputError(f"{quoted(said)} says neither online nor offline") from None
+        advice = "list the device's words for gone in offline_words"
+        raise InputError(f"{quoted(said)} says neither online nor offline; {advice}") from None
+
+
+class Availability:
+    """A ticking stream's evidence is at its ticks, so the ticker says when that is stale."""
+
+    def __init__(self, plan: Plan, sink: Sink, present: Present) -> None:
+        self._plan, self._sink, self._present = plan, sink, present
+        self.gateways_gone = present.gateways_gone.setdefault(plan.name, [])
+        self.gateways_gone[:] = [each for each in self.gateways_gone if each in plan.availability]
+
+    def stale_after(self, feed: Feed) -> float:
+        settings = self._plan.settings
+        gap = settings.tick or feed.longest_gap
+        return settings.stale_after or max(LEAST_STALE, _STALE_GAPS * gap)
+
+    def inputs_gone(self, feed: Feed) -> set[str]:
+        said = (*self.gateways_gone, *(feed.gone or ()))
+        return {name for topic in said for name in self._plan.availability.get(topic, ())}
+
+    def is_gone(self, feed: Feed) -> bool:
+        return len(self.inputs_gone(feed)) == len(self._plan.fields)
+
+    def hear(self, feed: Feed, age: float = 0.0) -> None:
+        """The stream has evidence."""
+        time = self._present.now - self._present.unheard - age
+        if feed.heard_at is not None and time - feed.heard_at > feed.longest_gap:
+            feed.longest_gap = time - feed.heard_at
+        feed.heard_at = time
+
+    def due(self, feed: Feed) -> float:
+        """When an online stream with no ticks will be stale."""
+        if not feed.is_online or feed.heard_at is None:
+            return math.inf
+        due = feed.heard_at + (stale := self.stale_after(feed)) + self._present.unheard
+        return math.ceil(due) if LEAST_STALE <= stale < math.inf else due  # for fewer wake-ups
+
+    def review(self, feed: Feed) -> None:
+        """For a stream with no ticks."""
+        silence = math.inf if feed.heard_at is None else self._present.listened - feed.heard_at
+        self.set(feed, silence < self.stale_after(feed) - 1e-5 and not self.is_gone(feed))
+
+    def set(self, feed: Feed, is_online: bool) -> None:
+        if feed.is_online != is_online:
+            feed.is_online = is_online
+            self._sink.show_availability(feed)

@@ -1,19 +1,41 @@
-"""Holding ticks back while readings that waited at the broker are still coming in."""
+"""Messages that waited at the broker while we were away: when did each arrive?
 
-import msgspec
+They are kept until the last has come, and each stream's are then spread in order over the gap.
+"""
 
-_QUIET_SECONDS = 1.0  # without an old reading, after which a backlog is over
-_LONGEST_BACKLOG = 600.0
+from collections import Counter
+from collections.abc import Callable, Hashable
+
+from streamhmm.ingest.present import Gap
+from streamhmm.protocol.messages import Incoming
+
+_MOST_MESSAGES, _MOST_BYTES = 250_000, 32 << 20
+
+# The stream that a topic is for, and the furthest apart that its readings should be put.
+StreamOf = Callable[[str], tuple[Hashable, float] | None]
 
 
-class Backlog(msgspec.Struct):
-    """Only an absence of ours starts one, so a device with stale times cannot stop the clock."""
+def keep(gap: Gap, messages: list[Incoming], stream_of: StreamOf) -> None:
+    """If very many come, those so far take the first half of the gap."""
+    gap.undated += messages
+    gap.size += sum([len(message.topic) + len(message.payload) for message in messages])
+    if len(gap.undated) > _MOST_MESSAGES or gap.size > _MOST_BYTES:
+        spread(gap, (gap.start + gap.end) / 2, stream_of)
 
-    over_at: float = 0.0
-    given_up_at: float = 0.0
 
-    def expect(self, now: float) -> None:
-        self.over_at, self.given_up_at = now + _QUIET_SECONDS, now + _LONGEST_BACKLOG
-
-    def goes_on(self, now: float) -> None:
-        self.over_at = min(now + _QUIET_SECONDS, self.given_up_at)
+def spread(gap: Gap, end: float, stream_of: StreamOf) -> None:
+    """A retained message is the broker's newest, wherever in the backlog it was sent to us."""
+    queued = [message for message in gap.undated if not message.retain]
+    streams = {topic: stream_of(topic) for topic in dict.fromkeys(m.topic for m in queued)}
+    left = Counter(streams[message.topic] for message in queued)
+    spacing = {s: min((end - gap.start) / (n + 1), s[1]) for s, n in left.items() if s is not None}
+    for message in queued:
+        stream = streams[message.topic]
+        time = gap.start if stream is None else end - left[stream] * spacing[stream]
+        left[stream] -= 1
+        gap.dated.append((time, True, message))
+    gap.start, gap.size = end, 0
+    gap.undated = [message for message in gap.undated if message.retain]
+    if gap.is_over or len(gap.undated) > _MOST_MESSAGES // 2:
+        gap.dated += [(end, False, message) for message in gap.undated]
+        gap.undated = []

@@ -1,29 +1,21 @@
-"""Ingest's way in: each message goes to the steppers whose topic it is."""
+"""Ingest's way in: each message goes to the steppers whose topic it is, at its time of arrival."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
-import msgspec
-
+from streamhmm.ingest import backlog
+from streamhmm.ingest.present import CLOCK_WAS_SET_BACK, Gap, Lost, Present, Turn
 from streamhmm.ingest.routes import Routes
-from streamhmm.ingest.stepper import Handler, Present, Stepper
+from streamhmm.ingest.stepper import Handler, Stepper
 from streamhmm.protocol.messages import Incoming
+from streamhmm.protocol.topics import stream_name
 
 _ROUTE_BYTES = 32 << 20  # of topics remembered
-CLOCK_WAS_SET_BACK = 60.0  # seconds; a smaller step back is just waited out
+_BACKLOG_AT_ONCE, _BACKLOG_BYTES_AT_ONCE = 4096, 1 << 18
+_DOUBT_EVERY = 60.0  # seconds at most, while the broker goes on dropping messages
+_OLD_READINGS_AT_MOST = 600.0  # seconds for which ticks wait
 
 # A handler, what it needs to know, the stream that the topic names, and whose handler it is.
 _Handling = tuple[Handler, object, str | None, Stepper]
-
-
-class Turn(msgspec.Struct, omit_defaults=True):
-    """The messages that have arrived by `now`. The same turns always give the same steps."""
-
-    now: float
-    messages: list[Incoming] = []
-    timers: bool = True  # then do what has fallen due
-    after_absence: bool = False  # a backlog may follow, and ticks wait for it
-    announce: bool = False  # the broker has lost its retained messages
-    is_last: bool = False  # a recording ends here, and so does every stream
 
 
 class Dispatcher:
@@ -34,32 +26,107 @@ class Dispatcher:
         present: Present,
         announce: Callable[[], None] = lambda: None,
     ) -> None:
-        self.steppers, self._routes, self._present = steppers, routes, present
+        self.steppers, self._routes, self.present = steppers, routes, present
         self._announce = announce
         self._known: dict[str, tuple[_Handling, ...]] = {}
         self._known_bytes = 0
 
     @property
-    def now(self) -> float:
-        return self._present.now
-
-    @property
     def next_due(self) -> float:
         """When a turn is needed with no message. If very much is due, it stays in the past."""
+        if self.present.gap is not None:
+            return self.present.now
         due = min([stepper.timers.next for stepper in self.steppers.values()])
-        return max(due, self._present.backlog.over_at)
+        return max(due, self.present.ticks_wait_until)
 
     def process(self, turn: Turn) -> None:
-        present, known, steppers = self._present, self._known, self.steppers.values()
-        before, present.now = present.now, turn.now
-        is_set_back = turn.now < before - CLOCK_WAS_SET_BACK
-        for stepper in steppers if is_set_back else ():
-            stepper.set_back()
-        if turn.after_absence or (is_set_back and present.backlog.over_at > turn.now):
-            present.backlog.expect(turn.now)
+        present, steppers = self.present, self.steppers.values()
+        for stepper in steppers:
+            stepper.begin_turn()
+        self._move_to(turn)
         if turn.announce:
             self._announce()
-        for message in turn.messages:
+        if present.gap is not None:
+            self._cross(present.gap, turn)
+        else:
+            if turn.lost and abs(turn.now - present.doubted_at) >= _DOUBT_EVERY:
+                self._doubt(turn.lost, turn.now)
+            self._deliver(turn.now, False, turn.messages)
+        may_tick = turn.timers and present.gap is None and present.ticks_wait_until <= turn.now
+        for stepper in steppers:
+            if turn.is_last:
+                stepper.finish()
+            elif may_tick and stepper.timers.next <= turn.now:
+                stepper.advance()
+            stepper.batch.flush()
+        if present.made_up and may_tick and self.next_due > turn.now:
+            present.made_up = None
+
+    def _move_to(self, turn: Turn) -> None:
+        present, by = self.present, turn.clock_set_by
+        if turn.now < present.now + by - CLOCK_WAS_SET_BACK:
+            by = turn.now - present.now
+        if by:
+            self._set_clock(by)
+        if turn.absent_since is not None:
+            since = min(turn.now, max(present.now, turn.absent_since))
+            present.gap = present.gap or Gap(since, turn.now)
+            present.unheard += turn.now - since
+            if present.gap.is_over:  # away again, before the last backlog was taken
+                present.gap.start, present.gap.is_over = since, False
+            present.gap.end = turn.now
+        if turn.expect_old:
+            present.ticks_wait_at_most = turn.now + _OLD_READINGS_AT_MOST
+            present.ticks_wait_until = turn.now + 1
+        present.now, present.clock_is_unsure = turn.now, turn.clock_is_unsure
+
+    def _set_clock(self, by: float) -> None:
+        """No time has passed, so all that we know by our clock moves with it."""
+        present = self.present
+        present.now, present.unheard = present.now + by, present.unheard + by
+        present.ticks_wait_until = present.ticks_wait_at_most = 0.0
+        present.made_up = None
+        if gap := present.gap:
+            gap.start, gap.end = gap.start + by, gap.end + by
+            gap.dated = [(time + by, is_guess, each) for time, is_guess, each in gap.dated]
+        for stepper in self.steppers.values():
+            stepper.set_clock(by)
+
+    def _cross(self, gap: Gap, turn: Turn) -> None:
+        """Keep a backlog until it is whole, and then take it a part at a time."""
+        gap.lost = max(gap.lost, turn.lost)
+        start = self.present.made_up[0] if self.present.made_up else gap.start
+        self.present.made_up = start, gap.end
+        if turn.absent_since is not None:
+            backlog.keep(gap, turn.messages, self._stream_of)
+        else:
+            if not gap.is_over:
+                gap.is_over = True
+                self._doubt(gap.lost, gap.start)
+                backlog.spread(gap, gap.end, self._stream_of)
+            gap.dated += [(turn.now, False, message) for message in turn.messages]
+
+        # More than comes in, so that it ends.
+        most, taken = _BACKLOG_AT_ONCE + len(turn.messages), 0
+        room = _BACKLOG_BYTES_AT_ONCE + sum([len(message.payload) for message in turn.messages])
+        while taken < min(most, len(gap.dated)) and room > 0:
+            time, is_guess, message = gap.dated[taken]
+            self._deliver(time, is_guess, [message])
+            taken, room = taken + 1, room - len(message.payload)
+        del gap.dated[:taken]
+        if gap.is_over and not gap.dated:
+            if gap.lost == Lost.ANYTHING:  # so the backlog's last readings may not be the last
+                self._doubt(gap.lost, gap.end, only_guessed=True)
+            self.present.gap = None
+
+    def _doubt(self, lost: Lost, since: float, only_guessed: bool = False) -> None:
+        self.present.doubted_at = self.present.now
+        for stepper in self.steppers.values() if lost else ():
+            stepper.doubt(lost, since, only_guessed)
+
+    def _deliver(self, arrival: float, is_guess: bool, messages: list[Incoming]) -> None:
+        self.present.arrival, self.present.is_guess, known = arrival, is_guess, self._known
+        for message in messages:
             if (found := known.get(message.topic)) is None:
                 found = self._learn(message.topic)
             for handle, detail, level, stepper in found:
@@ -67,12 +134,15 @@ class Dispatcher:
                     handle(detail, level, message)
                 except Exception as error:
                     stepper.fail(message.topic, error)
-        for stepper in steppers:
-            if turn.is_last:
-                stepper.finish()
-            elif turn.timers and max(stepper.timers.next, present.backlog.over_at) <= turn.now:
-                stepper.advance()
-            stepper.batch.flush()
+
+    def _stream_of(self, topic: str) -> tuple[Hashable, float] | None:
+        """A gateway's topic is for no one stream."""
+        for route in self._routes.find(topic):
+            is_gateway = route.kind == "availability" and route.level is None
+            if (stepper := self.steppers.get(route.decoder)) and not is_gateway:
+                name = stream_name(route.level, None)
+                return (route.decoder, name), stepper.widest_spacing(name)
+        return None
 
     def _learn(self, topic: str) -> tuple[_Handling, ...]:
         self._known_bytes += 100 + len(topic)

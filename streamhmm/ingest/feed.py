@@ -15,27 +15,49 @@ class Clock(msgspec.Struct, omit_defaults=True, gc=False):
     held: tuple[Held, ...] = ()  # by column
     offset: float | None = None  # its time minus ours, once a reading has shown it
     latest: float = -math.inf  # the time of the newest reading that has been used
-    late_since: float | None = None
+    late: tuple[float, float] | None = None  # since when readings have been late, at what offset
     next_tick: int | None = None
     waiting: list[tuple[float, float, Any]] = []  # time, when it leaves, values
     strays: list[float] | None = None  # the disbelieved times of the last readings that wait
     is_disputed: bool = False  # one input has set it back from where another had taken it
 
-    @property
-    def is_running(self) -> bool:
-        return self.next_tick is not None or bool(self.waiting)
+    observed: float = -math.inf  # the last tick that had evidence, or else the first
+    guessed_until: float = -math.inf  # ticks up to then are approximate
+    is_guess: bool = False  # whether the time of its last reading was
+    pace: tuple[int, float] = (0, 0.0)  # how many gaps between readings, and their mean logarithm
+    unvouched: list[tuple[float, float | None, Any]] = []  # while offline: arrival, time, values
 
     @property
     def newest(self) -> float:
         return max([held.newest for held in self.held])
 
 
-class Feed(msgspec.Struct, gc=False):
+class Feed(msgspec.Struct, omit_defaults=True, gc=False):
     name: str
     clock: Clock | None = None
     seen: Seen = {}
     counters: dict[str, IdCounter] | None = None  # by topic
-    offline: list[str] | None = None  # inputs
+    ended: bool = False  # by a command, with no reading since
+
+    is_online: bool | None = None  # as last published
+    gone: list[str] | None = None  # its own availability topics that say so
+    heard_at: float | None = None  # its last evidence, by the time that we have listened
+    longest_gap: float = 0.0
+
+    @property
+    def is_ticking(self) -> bool:
+        clock = self.clock
+        return clock is not None and clock.next_tick is not None and self.is_online is not False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it will take steps with no further message."""
+        return self.is_ticking or bool(self.clock and self.clock.waiting)
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether a new stream may take its place."""
+        return (self.ended or not self.is_online) and not self.is_busy
 
 
 _Feed = TypeVar("_Feed", bound=Feed)
@@ -60,3 +82,6 @@ class Feeds(Generic[_Feed]):
 
     def everyone(self) -> list[_Feed]:
         return list(self.live.values())
+
+    def note_spare(self, name: str) -> None:
+        """Called whenever a stream may have become spare."""

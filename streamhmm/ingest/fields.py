@@ -17,6 +17,10 @@ Values = list[float | None]  # a step's columns: NaN is missing, None is not men
 _NUMBER = Input()
 
 
+def has_evidence(values: Values) -> bool:
+    return any(value is not None and value == value for value in values)
+
+
 class Field:
     def __init__(self, settings: InputSettings, input: Input, first_column: int) -> None:
         self.settings, self.input = settings, input

@@ -28,11 +28,21 @@ class Held(msgspec.Struct, omit_defaults=True, gc=False):
     until: float = -math.inf
     gathered: Any = math.nan  # the coming tick's value, if it has had readings
     count: int = 0  # how many
+    is_reliable: bool = False  # its readings come at QoS 1, so they wait for us at the broker
+    trusted_until: float = math.inf  # where we may have missed a change
+
+    @property
+    def lasts_until(self) -> float:
+        return min(self.until, self.trusted_until)
+
+    def move(self, by: float) -> None:
+        self.newest, self.time = self.newest + by, self.time + by
+        self.until, self.trusted_until = self.until + by, self.trusted_until + by
 
     def take(self, column: Field, time: float, value: float) -> None:
         is_missing = math.isnan(value)
         if time >= self.time:
-            self.time, self.until = time, time + column.hold + _SLACK
+            self.time, self.until, self.trusted_until = time, time + column.hold + _SLACK, math.inf
             self.value = 0.0 if column.aggregate == "count" and not is_missing else value
             if column.aggregate == "last":
                 self.gathered, self.count = value, 1
@@ -54,7 +64,7 @@ class Held(msgspec.Struct, omit_defaults=True, gc=False):
         if self.count:
             self.count = 0
             return self.gathered
-        return self.value if time <= self.until else math.nan
+        return self.value if time <= self.until and time <= self.trusted_until else math.nan
 
 
 def gather(held: Sequence[Held], columns: Sequence[Field], time: float, values: Values) -> None:

@@ -6,7 +6,8 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import Protocol
 
-from streamhmm.ingest.dispatcher import Dispatcher, Turn
+from streamhmm.ingest.dispatcher import Dispatcher
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
 
 _TICKS_AT_ONCE = 256  # through a long silence
@@ -28,9 +29,9 @@ def turns(
     for now, arrivals in groupby(recording, key=itemgetter(0)):
         while (due := (timers or dispatcher).next_due) < now <= due + _LONGEST_SILENCE * tick:
             stride = due + _TICKS_AT_ONCE * tick
-            yield Turn(max(stride if stride < now else due, dispatcher.now))
+            yield Turn(max(stride if stride < now else due, dispatcher.present.now))
         messages = map(itemgetter(1), arrivals)
         while len(batch := list(islice(messages, _MESSAGES_AT_ONCE))) == _MESSAGES_AT_ONCE:
             yield Turn(now, batch, timers=False)
         yield Turn(now, batch)
-    yield Turn(dispatcher.now, timers=False, is_last=True)
+    yield Turn(dispatcher.present.now, timers=False, is_last=True)

@@ -14,6 +14,7 @@ class Plan:
 
     def __init__(self, routes: Routes, decoder: str, inputs: Mapping[str, Input]) -> None:
         self.settings, self.sources = routes.settings.decoders[decoder], routes.sources[decoder]
+        self.name = decoder
         self.fields: dict[str, Field] = {}
         self.columns: list[Field] = []
         for name, input in inputs.items():
@@ -21,5 +22,11 @@ class Plan:
                 self.fields[name] = Field(self.settings.inputs[name], input, len(self.columns))
             self.columns += [self.fields[name]] * input.width
         self.readers = {each.topic: PayloadReader(each, self.fields) for each in self.sources}
+        self.availability = {  # the inputs that each topic speaks for
+            topic: [
+                n for n, each in self.settings.inputs.items() if topic in each.availability_topic
+            ]
+            for topic in routes.availability[decoder]
+        }
         self.has_times = any(source.time_field for source in self.sources)
         self.needs_clock = self.has_times or self.settings.tick is not None

@@ -1,6 +1,6 @@
 """Telling a reading that we have already seen from a new one, by what it carries."""
 
-from typing import TypeVar
+from typing import Literal, TypeVar
 from zlib import crc32
 
 import msgspec
@@ -8,8 +8,12 @@ import msgspec
 IDS_REMEMBERED = 256
 _TOPICS_REMEMBERED = 64
 
-# For each topic, checksums of its last payload and of the last that came as retained.
-Seen = dict[str, tuple[int, int]]
+# For each topic: checksums of its newest payload and of the one that the broker retains, and how
+# we know the second. A live message does not say if it was retained, so the first may have been.
+Seen = dict[str, tuple[int, int, int]]
+_PERHAPS, _SHOWN, _RETAINS_ALL = range(3)
+
+News = Literal["new", "first", "same", "older"]
 _Note = TypeVar("_Note")
 
 
@@ -19,54 +23,57 @@ def remember(by_topic: dict[str, _Note], topic: str, note: _Note) -> None:
     by_topic[topic] = note
 
 
-def is_repeated_retained(
-    seen: Seen, topic: str, payload: bytes, retained: bool, is_level: bool
-) -> bool:
-    """Note a message, and say whether the broker is only showing us its retained one again.
+def note_message(
+    seen: Seen, topic: str, payload: bytes, retained: bool, missed: bool = False
+) -> News:
+    """A retained message may be the same as our newest, or older than that.
 
-    A live message does not say whether it was retained, so the first one may have been. Where a
-    reading only sets a held level, taking an old one again costs less than missing a change.
+    `missed`: we have been away, and a change that we did not hear of is likelier than a guess.
     """
     checksum = crc32(payload)
     if (known := seen.get(topic)) is None:
-        remember(seen, topic, (checksum, checksum))
-        return False
+        remember(seen, topic, (checksum, checksum, _SHOWN if retained else _PERHAPS))
+        return "first"
+    newest, kept, how = known
     if not retained:
-        seen[topic] = checksum, known[1]
-        return False
-    is_old = checksum == known[0] or (checksum == known[1] and not is_level)
-    seen[topic] = known[0] if is_old else checksum, checksum
-    return is_old
+        seen[topic] = checksum, kept, how
+        return "new"
+    if checksum == newest:
+        seen[topic] = checksum, checksum, max(how, _SHOWN if checksum == kept else _RETAINS_ALL)
+        return "same"
+    is_older = checksum == kept and (how == _SHOWN or (how == _PERHAPS and not missed))
+    seen[topic] = newest if is_older else checksum, checksum, max(how, _SHOWN)
+    return "older" if is_older else "new"
 
 
-class IdCounter(msgspec.Struct, gc=False):
+class IdCounter(msgspec.Struct, omit_defaults=True, gc=False):
     """A device's message ids. Its newest is `last`."""
 
     last: int
     inputs: list[str]  # in the order in which their values are summed
     checksums: bytes = b""  # four bytes for each id up to `last`, and zeros for one that never came
+    is_stuck: bool = False  # different readings have come under its newest id
 
     def admit(self, id: int, content: bytes, certain: bool) -> int | None:
         """None for a duplicate, and otherwise how many ids were skipped before this one.
 
-        A device that restarts may well send the same id 0 with the same value as before. That
-        counts as new, unless there are other grounds to be `certain` that it is a repeat.
+        A device that restarts may well send the same id 0 with the same value as before, and one
+        whose id is stuck does so all the time. That counts as new, unless there are other grounds
+        to be `certain` that it is a repeat.
         """
         checksum, behind = (crc32(content) or 1).to_bytes(4, "little"), self.last - id
         if behind < 0:
             skipped = bytes(4 * min(-behind - 1, IDS_REMEMBERED))
-            self.last = id
+            self.last, self.is_stuck = id, False
             self.checksums = (self.checksums + skipped + checksum)[-4 * IDS_REMEMBERED :]
             return -behind - 1
 
         at = len(self.checksums) - 4 * (behind + 1)
         known = self.checksums[at : at + 4] if at >= 0 else None
-        if known == checksum and (id or not behind or certain):
-            return None
-        if id and not behind:
+        if known == checksum and (certain or ((id or not behind) and not self.is_stuck)):
             return None
         if id and known == bytes(4):  # it was only late
             self.checksums = self.checksums[:at] + checksum + self.checksums[at + 4 :]
-        else:  # the counter has restarted
-            self.last, self.checksums = id, checksum
+        else:  # the counter has restarted, or does not count
+            self.last, self.checksums, self.is_stuck = id, checksum, not behind
         return 0

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from streamhmm.errors import InputError
 from streamhmm.protocol.filters import cover, matches
 from streamhmm.protocol.home_assistant import Discovery
-from streamhmm.protocol.topics import Pattern, Topics
+from streamhmm.protocol.topics import PING_STREAM, Pattern, Topics
 from streamhmm.schema import located
 from streamhmm.settings import DecoderSettings, InputSettings, Settings
 from streamhmm.times import parse_zone
@@ -58,7 +58,7 @@ class Routes:
         for name, decoder in settings.decoders.items():
             with located(f"decoders.{name}"):
                 self.sources[name] = self._sources(decoder)
-            said = filter(None, (each.availability_topic for each in decoder.inputs.values()))
+            said = (topic for each in decoder.inputs.values() for topic in each.availability_topic)
             self.availability[name] = {topic: Pattern(topic) for topic in said}
 
     def _sources(self, decoder: DecoderSettings) -> list[Source]:
@@ -89,9 +89,9 @@ class Routes:
         return self.input_filters(*([self.discovery.birth] if self.discovery else []))
 
     def is_own_traffic(self, topic: str) -> bool:
-        """Whether this is our output, or a tool's ping."""
+        """Whether this is our output, or a ping."""
         if (parts := self.topics.split(topic)) is not None:
-            return parts[2] != "command" or topic == self.topics.ping(parts[0])
+            return parts[2] != "command" or parts[1].startswith(PING_STREAM)
         return self.topics.is_ours(topic) or bool(self.discovery and self.discovery.is_ours(topic))
 
     def is_input(self, topic: str, filters: Iterable[str] = ()) -> bool:

@@ -5,7 +5,9 @@ and none can reach a kernel as an index.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -19,6 +21,7 @@ from streamhmm.ingest.plan import Plan
 from streamhmm.model.inputs import Input
 
 _NUMBER = Input()
+_parts = attrgetter(*Feed.__struct_fields__)
 
 
 class SavedFeed(msgspec.Struct, omit_defaults=True, gc=False):
@@ -29,7 +32,7 @@ class SavedFeed(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def save_feed(feed: Feed, plan: Plan) -> SavedFeed:
-    saved = SavedFeed(Feed(feed.name, None, feed.seen, feed.counters, feed.offline))
+    saved = SavedFeed(Feed(*_parts(feed)))
     if (clock := feed.clock) is None:
         return saved
     for name, field in plan.fields.items():
@@ -37,42 +40,50 @@ def save_feed(feed: Feed, plan: Plan) -> SavedFeed:
         value, gathered = decode([c.value for c in cells]), decode([c.gathered for c in cells])
         saved.held[name] = replace(cells[0], value=value, gathered=gathered)
         saved.counted += [name] * (field.aggregate == "count")
-    waiting = [(time, leaves, _named(values, plan)) for time, leaves, values in clock.waiting]
-    saved.feed.clock = replace(clock, held=(), waiting=waiting, next_tick=None)
+    saved.feed.clock = _with_values(clock, (), None, lambda values: _named(values, plan))
     if clock.next_tick is not None and plan.settings.tick:
         saved.last_tick = (clock.next_tick - 1) * plan.settings.tick
     return saved
 
 
-def restore_feed(feed: Feed, saved: SavedFeed, plan: Plan) -> None:
-    """Under any plan: inputs may have been reordered, retyped, added or removed."""
-    feed.seen, feed.counters, feed.offline = (
-        saved.feed.seen,
-        saved.feed.counters,
-        saved.feed.offline,
-    )
+def restore_feed(saved: SavedFeed, plan: Plan) -> tuple[Any, ...]:
+    """A feed's fields, under any plan: inputs may be reordered, retyped, added or removed."""
+    feed, fields, tick = replace(saved.feed, clock=None), plan.fields, plan.settings.tick
     for counter in (feed.counters or {}).values():
-        if sorted(counter.inputs) != sorted(plan.fields):
-            counter.inputs = list(plan.fields)
-    if saved.feed.clock is None or not plan.needs_clock:
-        return
+        if sorted(counter.inputs) != sorted(fields):
+            counter.inputs = list(fields)
+    if (clock := saved.feed.clock) is None or not plan.needs_clock:
+        return _parts(feed)
     kept = {
-        n: f for n, f in plan.fields.items() if (n in saved.counted) == (f.aggregate == "count")
+        n for n, field in fields.items() if (n in saved.counted) == (field.aggregate == "count")
     }
+
+    def encoded(named: dict[str, Any]) -> Values:
+        values: Values = [None] * len(plan.columns)
+        for name in kept & named.keys():
+            fields[name].put(values, _encoded(fields[name].input, named[name]))
+        return values
+
     held = [
         cell
-        for name, field in plan.fields.items()
+        for name, field in fields.items()
         for cell in _cells(field, saved.held.get(name, Held()) if name in kept else Held())
     ]
-    clock: Clock = replace(saved.feed.clock, held=tuple(held), waiting=[])
-    for time, leaves, named in saved.feed.clock.waiting:
-        values: Values = [None] * len(held)
-        for name in named.keys() & kept.keys():
-            kept[name].put(values, _encoded(kept[name].input, named[name]))
-        clock.waiting.append((time, leaves, values))
-    if saved.last_tick is not None and plan.settings.tick:
-        clock.next_tick = tick_of(max(saved.last_tick + INSTANT, clock.latest), plan.settings.tick)
-    feed.clock = clock
+    next_tick = None
+    if saved.last_tick is not None and tick:
+        next_tick = tick_of(
+            max(saved.last_tick + INSTANT, clock.latest if feed.is_online is not False else 0), tick
+        )
+    feed.clock = _with_values(clock, tuple(held), next_tick, encoded)
+    return _parts(feed)
+
+
+def _with_values(
+    clock: Clock, held: tuple[Held, ...], next_tick: int | None, convert: Callable[[Any], Any]
+) -> Clock:
+    waiting = [(time, leaves, convert(values)) for time, leaves, values in clock.waiting]
+    unvouched = [(arrival, time, convert(values)) for arrival, time, values in clock.unvouched]
+    return replace(clock, held=held, next_tick=next_tick, waiting=waiting, unvouched=unvouched)
 
 
 def _named(values: Any, plan: Plan) -> dict[str, Any]:

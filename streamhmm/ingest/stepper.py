@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from streamhmm.errors import InputError, quoted
-from streamhmm.ingest.availability import is_available
-from streamhmm.ingest.backlog import Backlog
+from streamhmm.ingest.availability import Availability, says_online
 from streamhmm.ingest.feed import Feed, Feeds
+from streamhmm.ingest.fields import Values, has_evidence
 from streamhmm.ingest.plan import Plan
+from streamhmm.ingest.present import Lost, Present
 from streamhmm.ingest.readings import PayloadReader, Reading
-from streamhmm.ingest.repeats import IdCounter, is_repeated_retained, remember
+from streamhmm.ingest.repeats import IdCounter, News, note_message, remember
 from streamhmm.ingest.routes import Route, Source
-from streamhmm.ingest.steps import Batch, Sink
+from streamhmm.ingest.steps import Batch, Mark, Sink
+from streamhmm.ingest.ticker import Ticker
 from streamhmm.ingest.timeline import Timeline
 from streamhmm.ingest.timers import Timers, on_grid
 from streamhmm.protocol.messages import Incoming
@@ -23,12 +23,8 @@ from streamhmm.times import parse_time
 
 Handler = Callable[[Any, Any, Incoming], None]  # takes a detail, the topic's stream, the message
 
-
-class Present(msgspec.Struct):
-    """Where in time a dispatcher and all its steppers are."""
-
-    now: float = 0.0
-    backlog: Backlog = msgspec.field(default_factory=Backlog)
+# A device may send a reading just before it says that it is online.
+_UNVOUCHED_SECONDS, _MOST_UNVOUCHED = 60.0, 64
 
 
 class TooManyStreams(InputError):
@@ -39,7 +35,12 @@ class Stepper:
     def __init__(self, plan: Plan, feeds: Feeds[Any], sink: Sink, present: Present) -> None:
         self.plan, self.feeds, self._sink, self._present = plan, feeds, sink, present
         self.batch, self.timers = Batch(sink), Timers()
-        self.timeline = Timeline(plan, self.batch, feeds)
+        self.availability = Availability(plan, sink, present)
+        has_tick = plan.settings.tick is not None
+        self._ticker = (
+            Ticker(plan, self.batch, feeds, self.availability, present) if has_tick else None
+        )
+        self.timeline = Timeline(plan, self.batch, self._ticker, present)
         self._handlers = self._take, self._take_bare  # bound once, and not for every topic
 
     def handler(self, route: Route) -> tuple[Handler, object]:
@@ -47,7 +48,7 @@ class Stepper:
             reader = self.plan.readers[route.pattern]
             return self._handlers[reader.is_bare and not self.plan.needs_clock], reader
         if route.kind == "availability":
-            return self._take_availability, route.pattern
+            return self._take_availability, route
         return self._take_command, None
 
     def fail(self, topic: str, error: Exception) -> None:
@@ -59,107 +60,194 @@ class Stepper:
             self._sink.report(topic, "internal", quoted(error))
 
     def _take_bare(self, reader: PayloadReader, level: str | None, message: Incoming) -> None:
-        """The commonest case: plain values, each a step at once."""
-        if values := None if message.retain else reader.bare(message.payload):
-            feed = self.feeds.change(DEFAULT_STREAM if level is None else level)
-            is_repeated_retained(feed.seen, message.topic, message.payload, False, False)
-            self.batch.add_run(feed, self._present.now, values)
-        else:
+        """The commonest case: plain values from a stream that is online, each a step at once."""
+        present = self._present
+        is_usual = not (message.retain or message.late or present.is_guess)
+        values = reader.bare(message.payload) if is_usual else None
+        if not values or len(values) > self.batch.most_rows or values[0] != values[0]:
             self._take(reader, level, message)
+            return
+        feed = self.feeds.change(DEFAULT_STREAM if level is None else level)
+        note_message(feed.seen, message.topic, message.payload, False)
+        self.availability.hear(feed)
+        if feed.ended or not feed.is_online:
+            feed.ended = False
+            self.availability.review(feed)
+            self.schedule(feed)
+        self.batch.add_run(feed, present.arrival, values)
 
     def _take(self, reader: PayloadReader, level: str | None, message: Incoming) -> None:
-        is_old: dict[str, bool] = {}
-        is_repeat, is_level = False, self.plan.settings.tick is not None
-        for reading in reader.read(message.payload):
+        news: dict[str, News] = {}
+        is_repeat, missed = False, self._ticker is not None and self._present.gap is not None
+        for reading in (
+            reader.read(message.payload) if message.payload else self._cleared(reader, level)
+        ):
             try:
                 if isinstance(reading, InputError):
                     raise reading
                 name = stream_name(level, reading.stream)
                 time = self._time_of(reading, reader.source, name)
                 feed = self.feeds.change(name)
-                if name not in is_old:
-                    is_old[name] = is_repeated_retained(
-                        feed.seen, message.topic, message.payload, message.retain, is_level
+                if name not in news:
+                    news[name] = (
+                        "new"
+                        if message.late
+                        else note_message(
+                            feed.seen, message.topic, message.payload, message.retain, missed
+                        )
                     )
                 if not reading.shares_id:
                     is_repeat = self._is_repeat(feed, reading, message)
-                if is_repeat or is_old[name]:
+                if is_repeat or news[name] in ("same", "older"):
                     self._sink.count("duplicates")
+                    if news[name] == "same" and self._ticker:
+                        self._confirm(feed, reading.values, message)
+                elif self._ticker:
+                    self._hold(feed, time, reading.values, message, news[name])
                 else:
-                    self._admit(feed, time, reading, message)
+                    self._step(feed, time, reading.values, message)
+                self.schedule(feed)
             except InputError as error:
                 self.fail(message.topic, error)
         self.batch.end_run()
+
+    def _cleared(self, reader: PayloadReader, level: str | None) -> list[Reading]:
+        """An empty payload is how some gateways take a value back, so it ends the topic's holds."""
+        feed = None if reader.source.stream_fields else self.feeds.find(stream_name(level, None))
+        if feed is None or not feed.is_busy or not self._ticker:
+            return []
+        mine = [self.plan.fields[name] for name in reader.source.inputs]
+        return [Reading([math.nan if field in mine else None for field in self.plan.columns])]
 
     def _time_of(self, reading: Reading, source: Source, name: str) -> float | None:
         if reading.time is None:
             return None
         feed = self.feeds.find(name)
         newest = feed.clock.newest if feed is not None and feed.clock else -math.inf
+        near = newest if newest > 0 else self._present.now
         try:
-            return parse_time(
-                reading.time, source.zone, newest if newest > 0 else self._present.now
-            )
+            return parse_time(reading.time, source.zone, near)
         except InputError as error:
             raise InputError(f"{source.time_field}: {error}") from None
 
     def _is_repeat(self, feed: Feed, reading: Reading, message: Incoming) -> bool:
         if reading.id is None:
             return False
-        counters = feed.counters = feed.counters or {}
+        counters, fields = feed.counters or {}, self.plan.fields
         if message.topic not in counters:
-            remember(counters, message.topic, IdCounter(reading.id - 1, list(self.plan.fields)))
-        in_backlog = self._present.now < self._present.backlog.over_at  # where brokers repeat
-        certain = message.duplicate or message.retain or reading.time is not None or in_backlog
-        counter, fields = counters[message.topic], self.plan.fields
-        values = [
-            value for name in counter.inputs for value in reading.values[fields[name].columns]
-        ]
+            remember(counters, message.topic, IdCounter(reading.id - 1, list(fields)))
+        feed.counters, counter = counters, counters[message.topic]
+        certain = message.duplicate or message.retain or reading.time is not None
+        certain |= self._present.is_guess and not counter.is_stuck  # some brokers repeat a backlog
+        values = [each for name in counter.inputs for each in reading.values[fields[name].columns]]
         skipped = counter.admit(reading.id, ascii((values, reading.time)).encode(), certain)
         self._sink.count("gaps", skipped or 0)
         return skipped is None
 
-    def _admit(self, feed: Feed, time: float | None, reading: Reading, message: Incoming) -> None:
-        values, now, backlog = reading.values, self._present.now, self._present.backlog
+    def _step(self, feed: Feed, time: float | None, values: Values, message: Incoming) -> None:
+        """Without a tick, each reading is a step, whatever is said of its device."""
+        present, feed.ended = self._present, False
+        if has_evidence(values):
+            age = max(0.0, present.now - time) if message.retain and time else 0.0
+            self.availability.hear(feed, age)
+        if not feed.is_online:
+            self.availability.review(feed)
         if not self.plan.needs_clock:
-            self.batch.add(feed, now, values)
-            return
-        for name, field in self.plan.fields.items() if feed.offline else ():
-            if feed.offline and name in feed.offline and values[field.columns.start] is not None:
-                if message.retain:  # a dead device's last word
-                    values[field.columns] = [None] * field.input.width
-                else:
-                    feed.offline.remove(name)
-        if now < backlog.over_at and self.timeline.has_waited(feed, time, now):
-            backlog.goes_on(now)
-        if trouble := self.timeline.admit(feed, time, values, now, message.retain):
+            marks = Mark.LATE | Mark.GUESSED if message.late else Mark.GUESSED * present.is_guess
+            self.batch.add(feed, present.arrival, values, marks)
+        elif trouble := self.timeline.admit(feed, time, values, message.retain):
             self._sink.report(message.topic, *trouble)
-        self.schedule(feed)
 
-    def _take_availability(self, pattern: str, level: str | None, message: Incoming) -> None:
-        if (available := is_available(message.payload)) is None:
+    def _hold(
+        self, feed: Feed, time: float | None, values: Values, message: Incoming, news: News
+    ) -> None:
+        if message.late and time is None:
+            self._sink.report(message.topic, "late", "newer readings came first, so it is left out")
             return
-        if level is None and self.plan.sources[0].names_streams:
-            # Only those that are ticking, since which others are in memory depends on restarts.
-            live = self.feeds.live.values()
-            names = [feed.name for feed in live if feed.clock and feed.clock.is_running]
+        feed.ended, clock = False, self.timeline.clock_of(feed)
+        for held, value in zip(clock.held, values, strict=True):
+            if value is not None:
+                held.is_reliable = message.packet_id > 0
+        if (feed.gone or self.availability.gateways_gone) and (
+            gone := self.availability.inputs_gone(feed)
+        ):
+            given, values = values, list(values)
+            for name in gone:
+                field = self.plan.fields[name]
+                values[field.columns] = [None] * field.input.width
+            rest = [was if now is None else None for was, now in zip(given, values, strict=True)]
+            # What was retained before we knew the device is its last word, and no sign of life.
+            if has_evidence(rest) and not (message.retain and news == "first"):
+                clock.unvouched = [
+                    *clock.unvouched[1 - _MOST_UNVOUCHED :],
+                    (self._present.arrival, time, rest),
+                ]
+                if not message.retain:
+                    reason = (
+                        "its availability_topic says offline, so it counts only if online follows"
+                    )
+                    self._sink.report(message.topic, "offline", reason)
+            if self.availability.is_gone(feed):
+                self.availability.set(feed, False)
+            if all(value is None for value in values):
+                return
+        if trouble := self.timeline.admit(feed, time, values, message.retain):
+            self._sink.report(message.topic, *trouble)
+
+    def _confirm(self, feed: Feed, values: Values, message: Incoming) -> None:
+        """The broker still retains our newest reading, so we have missed no change."""
+        if feed.is_online is not False:
+            for held, value in zip(feed.clock.held if feed.clock else (), values, strict=False):
+                if value is not None:
+                    held.trusted_until = math.inf
+        elif not feed.ended and self._present.gap is not None:  # It may be back, with no news.
+            pairs = zip(values, self.plan.columns, strict=True)
+            lasting = [value if column.hold == math.inf else None for value, column in pairs]
+            if has_evidence(lasting):
+                self._hold(feed, None, lasting, message, "same")
+
+    def _take_availability(self, route: Route, level: str | None, message: Incoming) -> None:
+        inputs = self.plan.availability[route.pattern]
+        words = [word for name in inputs for word in self.plan.settings.inputs[name].offline_words]
+        if (is_online := says_online(message.payload, words)) is None:
+            return
+        if level is None:
+            gone = self.availability.gateways_gone
+        elif is_online and self.feeds.find(level) is None:
+            return
         else:
-            names = [stream_name(level, None)]
-        inputs = [
-            n for n, f in self.plan.fields.items() if f.settings.availability_topic == pattern
-        ]
-        columns = [
-            n for n, f in enumerate(self.plan.columns) if f.settings.availability_topic == pattern
-        ]
-        for name in names:
-            if available and self.feeds.find(name) is None:
-                continue
-            feed = self.feeds.change(name)
-            others = [input for input in feed.offline or [] if input not in inputs]
-            feed.offline = others if available else others + inputs
-            if not available:
-                self.timeline.end_holds(feed, columns, self._present.now, message.retain)
+            feed = self.feeds.change(level)
+            gone = feed.gone = feed.gone or []
+        if is_online == (route.pattern in gone):
+            (gone.remove if is_online else gone.append)(route.pattern)
+            names = (
+                sorted(each.name for each in self.feeds.everyone()) if level is None else [level]
+            )
+            for name in names:
+                self._follow_availability(
+                    feed := self.feeds.change(name), is_online, inputs, message
+                )
                 self.schedule(feed)
+
+    def _follow_availability(
+        self, feed: Feed, is_online: bool, inputs: list[str], message: Incoming
+    ) -> None:
+        clock = feed.clock
+        if self._ticker is None or clock is None:
+            if feed.seen and not (self._ticker and is_online):
+                self.availability.review(feed)
+        elif not is_online:
+            fields = [self.plan.fields[name] for name in inputs]
+            self.timeline.end_holds(feed, fields, long_gone=message.retain)
+            if self.availability.is_gone(feed):
+                self._ticker.finish(feed, clock)
+                self._ticker.stop(feed, clock)
+        else:
+            unvouched, clock.unvouched = clock.unvouched, []
+            for arrival, time, values in unvouched:
+                # In a backlog, the times that we guess say nothing of how soon it followed.
+                if self._present.is_guess or self._present.arrival - arrival < _UNVOUCHED_SECONDS:
+                    self._hold(feed, time, values, Incoming(message.topic, b"", True), "same")
 
     def _take_command(self, _: None, name: str, message: Incoming) -> None:
         command = message.payload[:100].strip(b' \t\r\n"').lower()
@@ -174,29 +262,52 @@ class Stepper:
             self.close([feed])
 
     def schedule(self, feed: Feed) -> None:
-        if feed.clock is not None:
-            self.timers.set(feed.name, self.timeline.due(feed.clock))
+        """Call this after any change to a stream."""
+        self.timers.set(feed.name, self.due(feed))
+        if (feed.ended or not feed.is_online) and feed.is_spare:
+            self.feeds.note_spare(feed.name)
 
-    def _due(self, name: str) -> float:
-        feed = self.feeds.live.get(name)
-        return self.timeline.due(feed.clock) if feed is not None and feed.clock else math.inf
+    def due(self, feed: Feed | None) -> float:
+        if feed is None:
+            return math.inf
+        due = self.timeline.due(feed)
+        return due if self._ticker and due < math.inf else min(due, self.availability.due(feed))
+
+    def begin_turn(self) -> None:
+        if self._ticker:
+            self._ticker.begin_turn()
 
     def advance(self) -> None:
-        """Take the steps that have fallen due, or the first part: ticks, readings that waited."""
-        now = on_grid(self._present.now)
-        for name in self.timers.take(now, self._due):
+        """Do what has fallen due, or the first part: ticks, readings that waited, silences."""
+        now, feeds = on_grid(self._present.now), self.feeds
+        for name in self.timers.take(now, lambda name: self.due(feeds.find(name))):
             try:
-                self.timeline.advance(feed := self.feeds.change(name), now)
+                self.timeline.advance(feed := feeds.change(name), now)
+                if feed.is_online and not (self._ticker and feed.is_busy):
+                    self.availability.review(feed)
                 self.schedule(feed)
             except Exception as error:
                 self.fail(name, error)
 
-    def set_back(self) -> None:
-        """Our own clock went backwards, and nothing should wait for it to come round again."""
+    def widest_spacing(self, name: str) -> float:
+        """For its backlog. Readings put much further apart than usual would make pauses of dips."""
+        feed, tick = self.feeds.find(name), self.plan.settings.tick
+        count, mean = feed.clock.pace if feed is not None and feed.clock else (0, 0.0)
+        return 2 * max(tick, math.exp(mean)) if tick and count >= 20 else math.inf
+
+    def doubt(self, lost: Lost, since: float, only_guessed: bool) -> None:
+        """We may have missed a change since then, so what is held is trusted only for a while."""
+        for feed in list(self.feeds.live.values()) if self._ticker else ():
+            if feed.is_busy and (feed.clock.is_guess or not only_guessed):
+                until = since + self.availability.stale_after(feed)
+                self.timeline.doubt(self.feeds.change(feed.name), until, lost == Lost.ANYTHING)
+
+    def set_clock(self, by: float) -> None:
         for feed in self.feeds.everyone():
-            if feed.clock is not None:
-                self.timeline.set_back(self.feeds.change(feed.name), self._present.now)
-                self.schedule(feed)
+            self._sink.set_clock(
+                self.feeds.change(feed.name), by, self.timeline.set_clock(feed, by)
+            )
+            self.schedule(feed)
 
     def finish(self) -> None:
         """There are no more messages: take the steps up to now, and close every stream."""
@@ -204,9 +315,17 @@ class Stepper:
             self.timeline.stop_waiting(feed, self._present.now)
         self.close(feeds)
 
-    def close(self, feeds: list[Feed]) -> None:
+    def stop_clocks(self, feeds: list[Feed]) -> None:
+        """Take every reading that is still waiting."""
         for feed in feeds:
-            self.timeline.close(feed)
+            self.timeline.close(self.feeds.change(feed.name))
+            if self._ticker and feed.is_online:
+                feed.heard_at = self._present.listened
         self.batch.flush()
+
+    def close(self, feeds: list[Feed]) -> None:
+        self.stop_clocks(feeds)
         for feed in feeds:
-            self._sink.close(feed)
+            self._sink.end_episode(feed)
+            feed.ended = True
+            self.schedule(feed)

@@ -1,52 +1,97 @@
-"""Taking a stream's ticks, with a bound on catching up. All times here are the stream's own."""
+"""Taking a stream's ticks, for as long as it has evidence. All times here are the stream's own."""
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 
+from streamhmm.ingest.availability import Availability
 from streamhmm.ingest.feed import Clock, Feed
-from streamhmm.ingest.fields import Field, Values
+from streamhmm.ingest.fields import Values, has_evidence
 from streamhmm.ingest.holds import INSTANT, gather, tick_of
-from streamhmm.ingest.steps import Batch
+from streamhmm.ingest.plan import Plan
+from streamhmm.ingest.present import Present
+from streamhmm.ingest.steps import Batch, Mark
 
 LONGEST_SILENCE = 100 * 86_400.0  # a longer gap is a clock that was wrong
 
 # Catching up shares these steps among the streams, within the bounds for one stream.
 _CATCH_UP_STEPS, _LEAST_CATCH_UP, _MOST_CATCH_UP = 200_000, 360, 20_000
+_TURN_STEPS, _TURN_CELLS = (
+    2_000_000,
+    1 << 28,
+)  # of catching up in one turn; cells are steps x states
+_LONG_ABSENCE = 100  # ticks, whose estimates would only crowd out the news
 
 
 class Ticker:
-    def __init__(self, length: float, columns: Sequence[Field], batch: Batch, feeds: Sized) -> None:
-        self.length, self._columns, self._batch, self._feeds = length, columns, batch, feeds
+    def __init__(
+        self, plan: Plan, batch: Batch, feeds: Sized, availability: Availability, present: Present
+    ) -> None:
+        self.length, self._columns = plan.settings.tick or 0.0, plan.columns
+        self._batch, self._feeds = batch, feeds
+        self._availability, self._present = availability, present
+        # Where nothing is held, most ticks are empty by design.
+        self._unseen = Mark.UNSEEN if any(column.hold for column in plan.columns) else 0
+        self.begin_turn()
+
+    def begin_turn(self) -> None:
+        self._steps_left = min(_TURN_STEPS, _TURN_CELLS // self._batch.cost)
 
     def take(self, feed: Feed, clock: Clock, time: float, values: Values) -> None:
         """Take the ticks before a reading, and keep the reading for its own."""
         tick = tick_of(time, self.length)
-        if clock.next_tick is None:
-            clock.next_tick = tick
-        elif tick > clock.next_tick:
+        if feed.is_ticking and tick > (clock.next_tick or 0):
             self._catch_up(feed, clock, tick, _MOST_CATCH_UP)
+        if feed.is_online is False:
+            if not has_evidence(values):
+                return
+            if clock.next_tick is not None:
+                tick = max(tick, clock.next_tick)
+                self._batch.sink.resume(feed, tick - clock.next_tick + 1)
+            self._availability.set(feed, True)
+            clock.next_tick = None
+        if clock.next_tick is None:
+            clock.next_tick, clock.observed = tick, tick * self.length
         gather(clock.held, self._columns, time, values)
 
-    def advance(self, feed: Feed, clock: Clock, time: float) -> None:
+    def advance(self, feed: Feed, clock: Clock, time: float, in_full: bool = False) -> None:
         """Take the ticks up to and including `time`, or the first part of very many."""
         stop = math.floor((time + INSTANT / 5) / self.length) + 1
         if stop - 1 == clock.next_tick:
             self._step(feed, clock, stop - 1)
-        else:  # In slices, so that the steps never pile up in memory.
-            self._catch_up(feed, clock, stop, max(1, _CATCH_UP_STEPS // 2 // len(self._feeds)))
+        else:  # In slices, so that the results never pile up in memory.
+            share = min(_CATCH_UP_STEPS // 2, self._batch.most_rows) // len(self._feeds)
+            self._catch_up(feed, clock, stop, _MOST_CATCH_UP if in_full else max(1, share))
 
     def finish(self, feed: Feed, clock: Clock) -> None:
         """Take the coming tick early, if it has readings."""
-        if clock.next_tick is not None and any(held.count for held in clock.held):
-            self._step(feed, clock, clock.next_tick)
+        if feed.is_ticking and any(held.count for held in clock.held):
+            self._step(feed, clock, clock.next_tick or 0)
+
+    def stop(self, feed: Feed, clock: Clock) -> None:
+        """The stream is offline. It takes no steps until it has evidence again."""
+        for held in clock.held:
+            held.until, held.count = -math.inf, 0
+        self._batch.flush()
+        self._batch.sink.pause(feed)
+        self._availability.set(feed, False)
 
     def _catch_up(self, feed: Feed, clock: Clock, stop: int, most: int) -> None:
         assert clock.next_tick is not None
+        missed = stop - clock.next_tick
         share = min(_MOST_CATCH_UP, _CATCH_UP_STEPS // len(self._feeds))
-        if stop - clock.next_tick > max(share, _LEAST_CATCH_UP):
-            self._skip(feed, clock, stop, min(share, _LEAST_CATCH_UP))
-        for tick in range(clock.next_tick, min(stop, clock.next_tick + most)):
-            self._step(feed, clock, tick)
+        if _LEAST_CATCH_UP < missed < LONGEST_SILENCE / self.length:  # fewer, if it goes stale
+            last = max(clock.observed, clock.latest, *(held.lasts_until for held in clock.held))
+            missed = int(
+                min(
+                    missed,
+                    (last + self._availability.stale_after(feed)) / self.length
+                    - clock.next_tick
+                    + 2,
+                )
+            )
+        if missed > max(share, _LEAST_CATCH_UP) or min(missed, most) > max(1, self._steps_left):
+            self._skip(feed, clock, stop, min(share, _LEAST_CATCH_UP, self._steps_left))
+        self._steps(feed, clock, min(stop, clock.next_tick + most))
 
     def _skip(self, feed: Feed, clock: Clock, stop: int, most: int) -> None:
         """End the episode and go on at `stop`.
@@ -56,13 +101,43 @@ class Ticker:
         self.finish(feed, clock)
         assert clock.next_tick is not None
         if (stop - clock.next_tick) * self.length < LONGEST_SILENCE:
-            until = max(held.until for held in clock.held)
-            for tick in range(clock.next_tick, clock.next_tick + most):
-                if tick * self.length <= until:
-                    self._step(feed, clock, tick)
-        self._batch.end_episode(feed)
-        clock.next_tick = stop
+            until = max(clock.observed, *(held.lasts_until for held in clock.held))
+            self._steps(
+                feed, clock, int(min(stop, clock.next_tick + most, until / self.length + 1))
+            )
+        if feed.is_ticking:
+            self._batch.flush()
+            self._batch.sink.end_episode(feed)
+            clock.next_tick = stop
+
+    def _steps(self, feed: Feed, clock: Clock, stop: int) -> None:
+        assert clock.next_tick is not None
+        for tick in range(clock.next_tick, stop):
+            if feed.is_online is False:
+                break
+            self._step(feed, clock, tick)
+            self._steps_left -= 1
 
     def _step(self, feed: Feed, clock: Clock, tick: int) -> None:
-        time, clock.next_tick = tick * self.length, tick + 1
-        self._batch.add(feed, time, [held.at_tick(time) for held in clock.held])
+        time, marks = tick * self.length, 0
+        values = [held.at_tick(time) for held in clock.held]
+        if values[0] == values[0] or has_evidence(values):
+            clock.observed = time
+            if not feed.is_online:
+                self._availability.set(feed, True)
+        elif time - clock.observed + INSTANT < self._availability.stale_after(feed):
+            marks = self._unseen
+        else:
+            self.stop(feed, clock)
+            return
+        if time - self.length < clock.guessed_until:
+            marks |= Mark.GUESSED
+        if clock.is_guess:
+            marks |= Mark.AFTER_GUESS
+        if made_up := self._present.made_up:
+            start, end = made_up
+            is_newest = time - (clock.offset or 0.0) + self.length > end
+            if end - start > _LONG_ABSENCE * self.length and not is_newest:
+                marks |= Mark.OUTDATED
+        clock.next_tick = tick + 1
+        self._batch.add(feed, time, values, marks)

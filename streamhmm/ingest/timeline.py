@@ -6,21 +6,21 @@ alike for a device whose clock is off, a backlog, and a recording from years ago
 
 A reading is first given a time. Its own is one of three kinds:
 - timely: no step has passed it. It counts, and may move the stream's clock ahead.
-- late: a step has passed it. If that goes on, it is the stream's clock that gets set back.
+- late: a step has passed it. If they stay late by as much, the stream's clock is set back.
 - stray: too far off to believe. Its arrival counts, unless the next readings bear it out.
 Then it waits for earlier ones, and becomes a step or goes to the ticker.
 """
 
 import math
 from bisect import bisect_right
-from collections.abc import Sized
 from operator import itemgetter
 
 from streamhmm.ingest.feed import Clock, Feed
-from streamhmm.ingest.fields import Values
+from streamhmm.ingest.fields import Field, Values
 from streamhmm.ingest.holds import INSTANT, Held, tick_of
 from streamhmm.ingest.plan import Plan
-from streamhmm.ingest.steps import Batch
+from streamhmm.ingest.present import Present
+from streamhmm.ingest.steps import Batch, Mark
 from streamhmm.ingest.ticker import LONGEST_SILENCE, Ticker
 from streamhmm.times import format_time
 
@@ -32,6 +32,7 @@ _DECADE = 10 * _YEAR
 _PATIENCE = 60.0  # readings that stay late for this long mean that the device's clock was set back
 _JITTER = 5.0  # how much the time in transit may vary, short of a backlog
 _MOST_WAITING = 10_000
+_GAPS_REMEMBERED = 1000
 _NEVER = -math.inf
 
 _TIME, _LEAVES = itemgetter(0), itemgetter(1)  # of a reading that waits
@@ -40,37 +41,50 @@ _TIME, _LEAVES = itemgetter(0), itemgetter(1)  # of a reading that waits
 class Timeline:
     """The rules of one decoder, applied to each stream's `Clock`."""
 
-    def __init__(self, plan: Plan, batch: Batch, feeds: Sized) -> None:
-        tick = plan.settings.tick
+    def __init__(self, plan: Plan, batch: Batch, ticker: Ticker | None, present: Present) -> None:
         self._width, self._batch = len(plan.columns), batch
-        self._ticker = Ticker(tick, plan.columns, batch, feeds) if tick else None
+        self._ticker, self._present = ticker, present
         self._allowance = plan.settings.late_allowance if plan.has_times else 0.0
         # Ticks cannot be taken back, so they trust a jump ahead far less.
-        self._furthest_ahead = _DAY if tick is None else max(300.0, 10 * tick)
+        self._furthest_ahead = _DAY if ticker is None else max(300.0, 10 * ticker.length)
 
     def admit(
-        self, feed: Feed, time: float | None, values: Values, now: float, retained: bool
+        self, feed: Feed, time: float | None, values: Values, retained: bool
     ) -> Trouble | None:
         """Take a reading, with its own time if it has one."""
-        clock = self._clock_of(feed)
+        clock, present, now = self.clock_of(feed), self._present, self._present.now
         if retained and clock.offset is None and time and 0 < now - time < LONGEST_SILENCE:
             clock.offset = 0.0  # It is old because the broker kept it, and its clock may be right.
         if time is not None and self._is_stray(clock, time, now):
             return self._take_stray(feed, clock, time, values, now)
         clock.strays = None
         if time is None:
-            self._queue(feed, clock, _arrival(clock, now), values, now)
+            self._take_undated(feed, clock, values)
             return None
+        clock.is_guess = False
+        if (
+            now < present.ticks_wait_until
+            and self._ticker
+            and clock.offset is not None
+            and now + clock.offset - time > max(_JITTER, self._allowance)
+        ):
+            present.ticks_wait_until = min(now + 1, present.ticks_wait_at_most)
         if time < self._reached(clock):
             return self._take_late(feed, clock, time, values, now)
         self._take_timely(feed, clock, time, values, now)
         return None
 
-    def has_waited(self, feed: Feed, time: float | None, now: float) -> bool:
-        """Whether a reading's time shows that it has long been on its way to a tick."""
-        if not self._ticker or time is None or feed.clock is None or feed.clock.offset is None:
-            return False
-        return now + feed.clock.offset - time > max(_JITTER, self._allowance)
+    def _take_undated(self, feed: Feed, clock: Clock, values: Values) -> None:
+        present = self._present
+        time = _arrival(clock, present.arrival)
+        if present.is_guess and present.gap is not None:
+            clock.guessed_until = present.gap.end + (clock.offset or 0.0)
+        elif 0 < (gap := time - clock.latest) < math.inf:
+            count, mean = min(clock.pace[0] + 1, _GAPS_REMEMBERED), clock.pace[1]
+            clock.pace = count, mean + (math.log(gap) - mean) / count
+        clock.is_guess, was_guess = clock.is_guess or present.is_guess, present.is_guess
+        self._queue(feed, clock, time, values, present.now)
+        clock.is_guess = was_guess
 
     def advance(self, feed: Feed, now: float) -> None:
         """Take the steps that are due with no further reading."""
@@ -78,7 +92,7 @@ class Timeline:
             return
         if clock.waiting:
             self._release(feed, clock, now)
-        if self._ticker and clock.next_tick is not None:
+        if self._ticker and clock.next_tick is not None and feed.is_online is not False:
             time = now + (clock.offset or 0.0) - self._allowance
             if clock.waiting:
                 time = min(time, clock.waiting[0][0] - INSTANT)
@@ -88,34 +102,66 @@ class Timeline:
         """No late reading can come any more, so take all steps up to `now`."""
         self.advance(feed, now + self._allowance)
 
-    def due(self, clock: Clock) -> float:
+    def due(self, feed: Feed) -> float:
         """When, by our clock, `advance` will have something to do."""
+        if (clock := feed.clock) is None:
+            return math.inf
         waiting = clock.waiting
-        if self._ticker and clock.next_tick is not None:
+        if self._ticker and clock.next_tick is not None and feed.is_online is not False:
             tick = clock.next_tick * self._ticker.length
             due = tick - (clock.offset or 0.0) + self._allowance
             if not waiting or (waiting[0][0] - INSTANT >= tick and due < waiting[0][1]):
                 return due
         return waiting[0][1] if waiting else math.inf
 
-    def end_holds(self, feed: Feed, columns: list[int], now: float, long_gone: bool) -> None:
-        """A device that is `long_gone` made none of the readings that await the coming tick."""
-        clock = self._clock_of(feed)
+    def end_holds(self, feed: Feed, fields: list[Field], long_gone: bool) -> None:
+        """A device that is `long_gone` left at some time before we heard of it."""
+        clock, present = self.clock_of(feed), self._present
         self._release(feed, clock, math.inf)
-        for column in columns:
-            held = clock.held[column]
-            held.until = min(held.until, now + (clock.offset or 0.0) - INSTANT)
-            if long_gone:
+        # Where the stream's readings have times, a guess must not pass those still to come.
+        is_unknown = long_gone or (present.is_guess and clock.offset is not None)
+        time = (clock.latest if is_unknown else _arrival(clock, present.arrival)) - INSTANT
+        if present.is_guess and present.gap is not None and not is_unknown:
+            clock.guessed_until = present.gap.end
+        if self._ticker and feed.is_ticking and not is_unknown:
+            self._ticker.advance(feed, clock, time, in_full=True)
+        for held in (held for field in fields for held in clock.held[field.columns]):
+            held.until = min(held.until, time)
+            if long_gone and feed.is_online is None:  # so its retained reading was its last word
                 held.count = 0
 
-    def set_back(self, feed: Feed, time: float) -> None:
-        """Start the stream's clock again from `time`. Holds keep what is left of them."""
+    def doubt(self, feed: Feed, until: float, even_reliable: bool) -> None:
+        clock = self.clock_of(feed)
+        self._release(feed, clock, math.inf)
+        for held in clock.held:
+            if even_reliable or not held.is_reliable:
+                held.trusted_until = min(held.trusted_until, until + (clock.offset or 0.0))
+                if gap := self._present.gap:
+                    clock.guessed_until = gap.end + (clock.offset or 0.0)
+
+    def set_clock(self, feed: Feed, by: float) -> bool:
+        """Our clock was set. Return whether the stream's time goes by it, and so has moved too."""
         if (clock := feed.clock) is None:
-            return
+            return True
+        moved = by if clock.offset is None else 0.0
+        clock.offset = None if clock.offset is None else clock.offset - by
+        clock.waiting = [(time + moved, leaves + by, each) for time, leaves, each in clock.waiting]
+        clock.latest, clock.observed = clock.latest + moved, clock.observed + moved
+        clock.guessed_until, clock.late, clock.unvouched = clock.guessed_until + moved, None, []
+        for held in clock.held:
+            held.move(moved)
+        if self._ticker and clock.next_tick is not None:
+            clock.next_tick = tick_of(self._reached(clock) + moved, self._ticker.length)
+        return clock.offset is None
+
+    def _set_back(self, feed: Feed, clock: Clock, time: float) -> None:
+        """Start the stream's clock again from `time`. Holds keep what is left of them."""
         self._use_all(feed, clock)
         by = max(0.0, self._reached(clock) - time)
         for held in clock.held:
-            held.newest, held.time, held.until = _NEVER, _NEVER, held.until - by
+            held.move(-by)
+            held.newest = held.time = _NEVER
+        clock.observed, clock.guessed_until = clock.observed - by, _NEVER
         if self._ticker and clock.next_tick is not None:
             clock.next_tick = min(clock.next_tick, tick_of(time, self._ticker.length))
         clock.offset, clock.latest = None, _NEVER
@@ -126,7 +172,7 @@ class Timeline:
             self._use_all(feed, clock)
             feed.clock = None
 
-    def _clock_of(self, feed: Feed) -> Clock:
+    def clock_of(self, feed: Feed) -> Clock:
         if feed.clock is None:
             feed.clock = Clock(tuple(Held() for _ in range(self._width)))
         return feed.clock
@@ -149,7 +195,7 @@ class Timeline:
             ]
         if clock.offset is None or offset > clock.offset:
             clock.offset = offset
-        clock.late_since = None
+        clock.late = None
         _note(clock, time, values)
         self._queue(feed, clock, time, values, now)
 
@@ -159,20 +205,24 @@ class Timeline:
         reached = self._reached(clock)
         pairs = zip(values, clock.held, strict=True)
         is_newest = all(value is None or time >= held.newest for value, held in pairs)
-        if clock.late_since is None:
-            clock.late_since = now
+        # A clock that was set back runs on. A time that is only sent again does not.
+        if clock.late is None or abs(time - now - clock.late[1]) > _PATIENCE / 2:
+            clock.late = now, time - now
         is_right = abs(time - now) < _PATIENCE < reached - time
-        if is_right or now - clock.late_since >= _PATIENCE:
+        if is_right or now - clock.late[0] >= _PATIENCE:
             clock.is_disputed |= is_newest and clock.newest > time
-            self.set_back(feed, time)
+            self._set_back(feed, clock, time)
             self._take_timely(feed, clock, time, values, now)
             return None
 
         if is_newest:  # An input's newest word still holds, though its own moment has passed.
-            if time >= clock.latest:  # Only our ticks had passed it, so they run too early.
-                clock.offset, clock.late_since = time - now, None
+            if time > clock.latest and reached - time < _JITTER:  # so our ticks run a little early
+                clock.offset, clock.late = time - now, None
             _note(clock, time, values)
-            self._queue(feed, clock, reached, values, now)
+            is_back = self._ticker and feed.is_online is False  # and was not there meanwhile
+            self._queue(
+                feed, clock, max(reached, _arrival(clock, now)) if is_back else reached, values, now
+            )
         outcome = "taken now" if is_newest else "left out"
         return "late", f"{reached - time:.3f}s later than late_allowance covers, so {outcome}"
 
@@ -213,7 +263,7 @@ class Timeline:
         strays = clock.waiting[-len(times) :]
         del clock.waiting[-len(times) :]
         if times[0] < strays[0][0]:
-            self.set_back(feed, times[0])
+            self._set_back(feed, clock, times[0])
         clock.strays = None
         for time, (_, _, values) in zip(times, strays, strict=True):
             self._take_timely(feed, clock, time, values, now)
@@ -247,11 +297,11 @@ class Timeline:
             self._use(feed, clock, time, values)
 
     def _use(self, feed: Feed, clock: Clock, time: float, values: Values) -> None:
-        clock.latest = max(clock.latest, time)
         if self._ticker:
             self._ticker.take(feed, clock, time, values)
         else:
-            self._batch.add(feed, time, values)
+            self._batch.add(feed, time, values, Mark.GUESSED if time <= clock.guessed_until else 0)
+        clock.latest = max(clock.latest, time)
 
 
 def _arrival(clock: Clock, now: float) -> float:

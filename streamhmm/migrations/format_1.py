@@ -12,20 +12,22 @@ import numpy as np
 
 from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.engine.engine import Head
-from streamhmm.engine.stream_table import Record, SavedStream
+from streamhmm.engine.stream_table import Activity, Record, SavedStream
 from streamhmm.inference.lag import Lagged
 from streamhmm.inference.saved import Belief, Trellis
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.availability import LEAST_STALE
 from streamhmm.ingest.feed import Clock, Feed
 from streamhmm.ingest.holds import Held
+from streamhmm.ingest.present import Present, Turn
 from streamhmm.ingest.repeats import IdCounter
 from streamhmm.ingest.saving import save_feed
-from streamhmm.ingest.stepper import Present
 from streamhmm.model.model import Model
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Checkpoint, Entry
 from streamhmm.schema import parse_duration
 from streamhmm.settings import DecoderSettings, Settings
+
+CLIENT_ID = "streamhmm"  # the default, under which the broker has its session
 
 # What damaged bytes can raise here.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, msgspec.DecodeError)
@@ -56,7 +58,8 @@ class Upgrade:
         stored, engine = self._stored, self._stored["engine"]
         head = Head(self._setup.save(), Present(engine["now"]), engine["first_episode"])
         transport = _encode(stored["position"]) if "position" in stored else stored["redeliveries"]
-        return _encode(Checkpoint(head, transport, [Outgoing(*m) for m in stored["unconfirmed"]]))
+        unconfirmed = [Outgoing(*each) for each in stored["unconfirmed"]]
+        return _encode(Checkpoint(head, transport, unconfirmed, is_upgraded=True))
 
     def records(self) -> list[Record]:
         """Those that a cluster's snapshot holds."""
@@ -64,7 +67,9 @@ class Upgrade:
 
     def record(self, record: Record) -> Record:
         decoder, hidden = self._setup.decoders[record.decoder], self._hidden[record.decoder]
-        return record._replace(data=_encode(_stream(_decode(record.data or b""), decoder, hidden)))
+        saved = _stream(_decode(record.data or b""), decoder, hidden, self._stored["engine"]["now"])
+        is_gone = record.activity == Activity.RESTING and not saved.input.feed.is_online
+        return Record(*record[:2], Activity.SPARE if is_gone else record.activity, _encode(saved))
 
 
 def store_entry(data: bytes, covered: int) -> bytes:
@@ -92,11 +97,15 @@ def _settings(config: dict[str, Any]) -> DecoderSettings:
         }
 
     inputs = {name: with_seconds(each, "hold") for name, each in config["inputs"].items()}
+    for each in inputs.values():
+        each["availability_topic"] = list(filter(None, [each.get("availability_topic")]))
     decoder = with_seconds(config, "traceback_after", "tick", "late_allowance")
     return msgspec.convert(decoder | {"inputs": inputs}, DecoderSettings)
 
 
-def _stream(array: list[Any], decoder: DecoderSetup, hidden: dict[str, int]) -> SavedStream:
+def _stream(
+    array: list[Any], decoder: DecoderSetup, hidden: dict[str, int], now: float
+) -> SavedStream:
     name, episode, active, ended, state, _, rival, rival_steps, untraced, trace_due = array[:10]
     score, anomaly, lagged, clock, seen, counters, offline, trellis = array[10:18]
     plan, count = decoder.plan, sum(hidden.values())
@@ -111,17 +120,29 @@ def _stream(array: list[Any], decoder: DecoderSetup, hidden: dict[str, int]) -> 
     if lagged and lagged[2]:
         outputs["estimate"] = Lagged(_belief(lagged[0], count)[0], *lagged[1:])
 
-    feed = Feed(name, clock and _clock(*clock), seen)
+    feed = Feed(name, clock and _clock(decoder, *clock), ended=ended, heard_at=active)
+    feed.seen = {topic: (newest, retained, 1) for topic, (newest, retained) in seen.items()}
     feed.counters = {
         t: IdCounter(c[0], list(plan.fields), c[1]) for t, c in (counters or {}).items()
     }
-    feed.offline = [n for n, field in plan.fields.items() if field.columns.start in (offline or ())]
+    feed.gone = sorted(
+        {t for at in offline or () for t in plan.columns[at].settings.availability_topic}
+    )
+    if not (decoder.settings.tick and feed.is_busy):  # or else its next tick will tell
+        feed.is_online = now - active < LEAST_STALE
 
     next_step, time, filter, pointers, times = trellis
     belief, rows = _belief(filter, count)
     scores, strikes = rows[3][:count], int(rows[2][2])
     trellis = Trellis(hidden, next_step, time, belief, scores, pointers, times, strikes)
-    return SavedStream(episode, active, save_feed(feed, plan), outputs, trellis, ended)
+    return SavedStream(
+        episode,
+        active,
+        save_feed(feed, plan),
+        outputs,
+        trellis,
+        due=active if feed.is_online else math.inf,
+    )
 
 
 def _belief(filter: bytes, count: int) -> tuple[Belief, list[list[float]]]:
@@ -130,8 +151,18 @@ def _belief(filter: bytes, count: int) -> tuple[Belief, list[list[float]]]:
     return Belief(rows[0][:count], rows[1][:count], *rows[2][:2]), rows
 
 
-def _clock(newest: list[float], held: list[list[Any]], *rest: Any) -> Clock:
-    cells = (
-        Held(time, *cell) for time, cell in zip(newest, held or [[]] * len(newest), strict=True)
+def _clock(decoder: DecoderSetup, newest: list[float], held: list[list[Any]], *rest: Any) -> Clock:
+    offset, latest, _, next_tick, waiting, *later = rest
+    cells = zip(newest, held or [[]] * len(newest), strict=True)
+    clock = Clock(
+        tuple(Held(time, *cell) for time, cell in cells),
+        offset,
+        latest,
+        None,
+        next_tick,
+        waiting,
+        *later,
     )
-    return Clock(tuple(cells), *rest)
+    if next_tick is not None and decoder.settings.tick:
+        clock.observed = (next_tick - 1) * decoder.settings.tick
+    return clock

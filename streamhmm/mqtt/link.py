@@ -134,10 +134,10 @@ class Link:
         self._regulate()
         return batch
 
-    async def hear(self) -> None:
+    async def hear(self) -> bool:
         """Wait for proof that the link has not stalled: a waiting message, or any new bytes.
 
-        A `wake` also ends the wait, and still holds for the next `receive`.
+        A `wake` ends the wait with False, and still holds for the next `receive`.
         """
         if not self.backlog:
             if self._error:
@@ -145,6 +145,8 @@ class Link:
             reads = self._reads
             self._keepalive.ping()
             await self._until(lambda: self._reads > reads or self._woken)
+            return self._reads > reads
+        return True
 
     def wake(self) -> None:
         """Make the current `receive`, or else the next, return at once."""

@@ -18,7 +18,7 @@ class Stream(Feed, gc=False):
     episode: int = 0
     slot: int = -1  # in its decoder's bank
     active: float = 0.0  # when it last took a step
-    ended: bool = False
+    is_carried: bool = False  # its episode starts from earlier beliefs, and not from the model's
 
 
 class DecodedBatch(NamedTuple):

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamhmm.inference.lag import Lagged
+from streamhmm.ingest.steps import Mark, Steps
 from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import Estimate, Smoothed, encode
 from streamhmm.times import format_time
+
+_MOST_ESTIMATED = 1 << 21  # probabilities, which bounds the memory that one turn's results take
 
 
 class EstimateOutput(Output[Lagged]):
@@ -18,13 +21,10 @@ class EstimateOutput(Output[Lagged]):
 
     def stepped(self, batch: DecodedBatch) -> ByRow:
         _, steps, filtered, streams, episodes, leaders = batch
-        mode = self.settings.estimates if self.results.estimates_wanted else "off"
         earlier = list(self._smoothed(batch)) if self.settings.smoothing_lag else None
-        if mode == "off":
+        if self.settings.estimates == "off" or not self.results.estimates_wanted:
             return
-        chosen: Any = slice(None)
-        if mode == "message" and len(steps.counts) < len(streams):
-            chosen = np.cumsum(steps.counts) - 1
+        chosen, marks = self._chosen(steps), steps.marks
         columns = (
             filtered.step,
             steps.times,
@@ -54,10 +54,24 @@ class EstimateOutput(Output[Lagged]):
                 total,
                 surprise,
                 impossible,
+                row in marks and marks[row] & Mark.GUESSED > 0,
                 smoothed,
                 forecast,
             )
             yield row, Outgoing(f"{prefix}{streams[row].name}/estimate", encode(estimate))
+
+    def _chosen(self, steps: Steps) -> Any:
+        """The rows to publish. After very many in one turn, only the last of each run."""
+        rows, width = len(steps.times), len(self.states) * (1 + len(self.settings.forecast))
+        chosen: Any = slice(None)
+        if self.settings.estimates == "step":
+            self.results.estimated += (rows - len(steps.counts)) * width
+        is_each = self.settings.estimates == "step" and self.results.estimated <= _MOST_ESTIMATED
+        if not is_each and len(steps.counts) < rows:
+            chosen = np.cumsum(steps.counts) - 1
+        if outdated := [row for row, marks in steps.marks.items() if marks & Mark.OUTDATED]:
+            chosen = np.setdiff1d(np.arange(rows)[chosen], outdated)
+        return chosen
 
     def _forecasts(self, hidden: Any) -> Iterator[dict[str, dict[str, float]]]:
         forecast = self.bank.expanded.forecast
@@ -70,7 +84,13 @@ class EstimateOutput(Output[Lagged]):
         for row, stream in enumerate(batch.streams):
             step, time = filtered.step.item(row), batch.steps.times.item(row)
             past = self.memory.setdefault(stream.name, Lagged()).follow(
-                self.bank.expanded, lag, step, filtered.evidence[row], filtered.hidden[row], time
+                self.bank.expanded,
+                lag,
+                step,
+                filtered.evidence[row],
+                filtered.hidden[row],
+                time,
+                stream.is_carried,
             )
             if past is None:
                 yield None

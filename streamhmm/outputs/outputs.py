@@ -6,8 +6,9 @@ from typing import Any
 
 from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.errors import quoted
-from streamhmm.ingest.stepper import Present
+from streamhmm.ingest.present import Present
 from streamhmm.outputs.anomaly import AnomalyOutput
+from streamhmm.outputs.availability import AvailabilityOutput
 from streamhmm.outputs.base import DecodedBatch, Output, Stream
 from streamhmm.outputs.errors import ErrorOutput
 from streamhmm.outputs.estimate import EstimateOutput
@@ -24,12 +25,14 @@ class Outputs:
         self.bank, self.results = decoder.model.bank(decoder.settings.max_window), errors.results
         context = setup, decoder, self.bank, self.results
         self.path, self.state = PathOutput(*context), StateOutput(*context)
+        self.availability = AvailabilityOutput(*context)
         # The order of one step's messages.
         self._all: list[Output[Any]] = [
             self.path,
             AnomalyOutput(*context),
             EstimateOutput(*context),
             self.state,
+            self.availability,
         ]
 
     def stepped(self, batch: DecodedBatch) -> None:
@@ -51,7 +54,12 @@ class Outputs:
         if self.bank.next_step(stream.slot):
             for output in self._all:
                 output.end_episode(stream)
-            stream.episode += 1
+            stream.episode, stream.is_carried = stream.episode + 1, False
+
+    def introduce(self, stream: Stream) -> None:
+        """Tell Home Assistant of a stream, without saying its state again."""
+        self.state.introduce(stream)
+        self.availability.announce(stream)
 
     def announce(self, stream: Stream) -> None:
         for output in reversed(self._all):
@@ -64,8 +72,7 @@ class Outputs:
         for output in self._all:
             if output.kind in saved:
                 output.restore(stream, output.recall(saved), same_model)
-        if self.bank.undecided(stream.slot) >= self.decoder.settings.max_window:
-            self.path.make_room(stream)
+        self.path.shorten(stream, self.decoder.settings.max_window)
 
     def forget(self, name: str) -> None:
         for output in self._all:

@@ -29,6 +29,8 @@ class Results:
     messages: list[Outgoing] = field(default_factory=list)
     observers: list[Observer] = field(default_factory=list)
     estimates_wanted: bool = True
+    estimated: int = 0  # probabilities in the estimates since the last `take`
+    window_bytes: int = 0  # of all streams' undecided steps, in memory or not
     failures: list[Exception] = field(default_factory=list)  # of observers, for the log
 
     # By decoder and kind: steps, impossible, forced, episodes, duplicates, gaps; and trouble.
@@ -44,5 +46,5 @@ class Results:
                 self.failures.append(error)
 
     def take(self) -> list[Outgoing]:
-        messages, self.messages = self.messages, []
+        messages, self.messages, self.estimated = self.messages, [], 0
         return messages

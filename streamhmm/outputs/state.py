@@ -1,7 +1,9 @@
-"""The `state` topic, which changes once another state has led surely enough for long enough."""
+"""The `state` topic, which changes only on evidence: once another state has led for long enough."""
 
 import msgspec
 
+from streamhmm.ingest.fields import has_evidence
+from streamhmm.ingest.steps import Mark
 from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import State
@@ -32,6 +34,9 @@ class StateOutput(Output[Shown]):
 
     def _wins(self, shown: Shown, batch: DecodedBatch, row: int) -> bool:
         leader, filtered = batch.leaders[row], batch.filtered
+        marks, values = batch.steps.marks.get(row, 0), batch.steps.values[row].tolist()
+        if marks & Mark.LATE or filtered.impossible.item(row) or not has_evidence(values):
+            return False
         probability = max(filtered.probabilities[row].tolist())
         is_shown = shown.published is not None and shown.published.state == leader
         if is_shown or probability < self.settings.state_confidence:
@@ -45,7 +50,9 @@ class StateOutput(Output[Shown]):
             filtered.step.item(row),
             format_time(batch.steps.times.item(row)),
         )
-        shown.published, shown.rival, shown.rival_steps = State(*when, leader, probability), "", 0
+        is_guess = marks & (Mark.GUESSED | Mark.AFTER_GUESS) > 0
+        shown.published = State(*when, leader, probability, is_guess)
+        shown.rival, shown.rival_steps = "", 0
         return True
 
     def _introduction(self, stream: Stream) -> list[Outgoing]:

@@ -60,7 +60,11 @@ class Discovery:
             "suggested_display_precision": 0,
         }
         common = {
-            "availability_topic": self.topics.status,
+            "availability": [
+                {"topic": self.topics.status},
+                {"topic": self.topics.of(decoder, stream, "availability")},
+            ],
+            "availability_mode": "all",
             "device": {"identifiers": [device], "name": f"{decoder} {stream}", "model": decoder},
             "origin": {"name": "streamhmm"},
         }

@@ -30,11 +30,12 @@ class Estimate(msgspec.Struct, omit_defaults=True, gc=False):
     log_likelihood: float
     surprise: float
     impossible: bool = False
+    approximate: bool = False
     smoothed: Smoothed | None = None
     forecast: dict[str, Probabilities] | None = None
 
 
-class State(msgspec.Struct, gc=False):
+class State(msgspec.Struct, omit_defaults=True, gc=False):
     """The likeliest state, when it changes."""
 
     episode: int
@@ -42,15 +43,17 @@ class State(msgspec.Struct, gc=False):
     time: str
     state: str
     probability: float
+    approximate: bool = False
 
 
-class Segment(msgspec.Struct, gc=False):
+class Segment(msgspec.Struct, omit_defaults=True, gc=False):
     """Steps from `start` up to, but not including, `end`. `time` is that of the first."""
 
     state: str
     start: int
     end: int
     time: str
+    approximate: bool = False
 
 
 class Path(msgspec.Struct, gc=False):

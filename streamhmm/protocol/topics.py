@@ -8,10 +8,11 @@ from streamhmm.errors import InputError, quoted
 from streamhmm.protocol.filters import check_filter
 
 DEFAULT_STREAM = "default"
+PING_STREAM = "$ping"
 MAX_NAME_LENGTH = 256
 
 _PLACEHOLDER = "{stream}"
-_KINDS = frozenset({"estimate", "state", "path", "anomaly", "command"})
+_KINDS = frozenset({"estimate", "state", "path", "anomaly", "availability", "command"})
 
 # Wildcards, separators, the escape itself, and what brokers drop a connection for.
 _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
@@ -72,9 +73,9 @@ class Topics:
     def pong(self) -> str:
         return f"{self.prefix}/pong"
 
-    def ping(self, decoder: str) -> str:
+    def ping(self, decoder: str, token: str = "") -> str:
         """A command topic, so that a ping queues behind the readings that were sent before it."""
-        return self.of(decoder, "$ping", "command")
+        return self.of(decoder, PING_STREAM + token, "command")
 
     def of(self, decoder: str, stream: str, kind: str) -> str:
         return f"{self.prefix}/{decoder}/{stream}/{kind}"

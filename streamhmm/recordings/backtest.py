@@ -36,8 +36,7 @@ class Backtest(Observer):
         encode = msgspec.json.Encoder().encode_lines
         for results in self.engine.run(self._counted(recording)):
             if results:
-                # An empty payload clears a retained message.
-                lines = [_Published(r.topic, msgspec.Raw(r.payload or b"null")) for r in results]
+                lines = [_Published(r.topic, _as_json(r.payload)) for r in results]
                 target.write(encode(lines))
         target.flush()
 
@@ -58,3 +57,8 @@ class Backtest(Observer):
         for self.messages, arrival in enumerate(recording, 1):
             self.first_topic = self.first_topic or arrival[1].topic
             yield arrival
+
+
+def _as_json(payload: bytes) -> msgspec.Raw:
+    """An availability is a plain word, and an empty payload clears a retained message."""
+    return msgspec.Raw(b'"%b"' % payload if payload[:1].isalpha() else payload or b"null")

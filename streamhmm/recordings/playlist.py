@@ -13,7 +13,7 @@ from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.errors import InputError
 from streamhmm.files.source import OnProgress
 from streamhmm.ingest.readings import Reading
-from streamhmm.ingest.repeats import Seen, is_repeated_retained
+from streamhmm.ingest.repeats import Seen, note_message
 from streamhmm.ingest.routes import Routes
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.protocol.topics import stream_name
@@ -97,7 +97,7 @@ def _as_live(recording: Iterable[Timed], routes: Routes) -> Iterator[Timed]:
             seen[topic] = {}
         if retained and routes.topics.split(topic):  # a command
             continue
-        if not is_repeated_retained(seen[topic], topic, message.payload, retained, is_level=False):
+        if note_message(seen[topic], topic, message.payload, retained) in ("first", "new"):
             yield time, message
 
 

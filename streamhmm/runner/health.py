@@ -18,6 +18,7 @@ class Health:
     estimates_replaced: int = 0
     refused_by_broker: int = 0
     connections: int = 0
+    sessions_lost: int = 0
 
     @property
     def is_healthy(self) -> bool:

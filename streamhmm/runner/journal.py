@@ -9,7 +9,7 @@ import msgspec
 from streamhmm.engine.engine import Head
 from streamhmm.engine.stream_table import Archive, Record
 from streamhmm.errors import InputError
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Outgoing
 
 FORMAT_VERSION = 2
@@ -27,6 +27,7 @@ class Checkpoint(msgspec.Struct):
     engine: Head
     transport: bytes
     unconfirmed: list[Outgoing]
+    is_upgraded: bool = False  # so its streams have yet to publish what is new in this release
 
 
 class Journal(Archive, ABC):

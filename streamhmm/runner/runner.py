@@ -9,13 +9,14 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import msgspec
 import structlog
 
 from streamhmm.engine.engine import Engine
 from streamhmm.errors import InputError
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.mqtt import Link
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.runner.journal import Checkpoint, Entry, Journal
@@ -24,6 +25,7 @@ from streamhmm.runner.service_state import ServiceState
 log = structlog.get_logger()
 
 _REPLAY_TO_SAVE = 4  # a costly checkpoint comes less often, and stays a small part of the work
+_NO_RESULT = 1 << 62  # in place of which of its entry's results a message is
 _LONGEST_TRIAL = 300  # seconds
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -73,11 +75,10 @@ class Runner:
 
     async def commit(self, entry: Entry) -> None:
         self.note_answers()
-        oldest = self._unconfirmed[0][0] if self._unconfirmed else (self._entries + 1, 0)
-        entry.unconfirmed_from = oldest
+        places = (place for place, _ in self._unconfirmed if place[1] != _NO_RESULT)
+        entry.unconfirmed_from = next(places, (self._entries + 1, 0))
         await self._journal.append(data := _encode(entry))
         self._size += len(data) + self._journal.entry_overhead
-        self._service.health.received += sum([len(turn.messages) for turn in entry.turns])
 
     def apply(self, entry: Entry) -> list[Outgoing]:
         """Run the entry that was committed last, and return what to publish."""
@@ -97,13 +98,20 @@ class Runner:
 
     @property
     def unconfirmed(self) -> list[Outgoing]:
-        return [message for _, message in self._unconfirmed]
+        return [message for (_, nth), message in self._unconfirmed if nth != _NO_RESULT]
 
     def attach(self, link: Link, *greetings: Outgoing) -> None:
         """Publish on a new connection from here on, starting with all that is not confirmed."""
+        self._unconfirmed = deque(each for each in self._unconfirmed if each[0][1] != _NO_RESULT)
         link.publish(list(greetings))
         self.link, self._answers = link, (len(greetings), 0, 0)
         self._publish(self.unconfirmed)
+
+    def say(self, message: Outgoing) -> None:
+        """Publish at QoS 1 what is no result, and so is never stored or sent again."""
+        assert self.link is not None
+        self._unconfirmed.append(((self._entries, _NO_RESULT), message))
+        self.link.publish([message])
 
     def detach(self) -> None:
         self.note_answers()
@@ -117,8 +125,8 @@ class Runner:
             self._service.health.estimates_replaced += link.replaced - replaced
             self._service.health.refused_by_broker += link.rejected - rejected
 
-    def confirm(self, count: int) -> None:
-        for _ in range(count):
+    def confirm(self, messages: int) -> None:
+        for _ in range(messages):
             self._unconfirmed.popleft()
 
     def _keep(self, results: list[Outgoing]) -> None:
@@ -159,6 +167,9 @@ class Runner:
                 self._needs_checkpoint = True
             else:
                 self.apply(entry)
+        if checkpoint.is_upgraded:
+            self._keep(self.engine.introduce())
+            self._needs_checkpoint = True
         results.estimates_wanted = True
         results.counts.clear()
         results.trouble.clear()
@@ -193,7 +204,11 @@ class Runner:
         self._entries, self._seconds, self._size, self._tidied_at = 0, 0.0, 0, time.monotonic()
         self._most_seconds = max(self._journal.replay_seconds, _REPLAY_TO_SAVE * seconds)
         self._most_size = max(self._journal.replay_bytes, size)
-        self._unconfirmed = deque(((0, n), each) for n, (_, each) in enumerate(self._unconfirmed))
+        places = count()
+        self._unconfirmed = deque(
+            ((0, nth if nth == _NO_RESULT else next(places)), each)
+            for (_, nth), each in self._unconfirmed
+        )
 
 
 def _is_fatal(work: Callable[[], object]) -> bool:

@@ -1,29 +1,27 @@
-"""The daemon's loop on one machine: connect, and take each batch through the commit order."""
+"""The daemon's loop on one machine: stay connected, reload and stop."""
 
 import asyncio
 import math
 import time
-from collections.abc import Iterator
 from contextlib import suppress
+from zlib import crc32
 
 import structlog
 
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
-from streamhmm.ingest.dispatcher import Turn
 from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
-from streamhmm.protocol.messages import Incoming, Outgoing
-from streamhmm.runner.journal import Entry
+from streamhmm.protocol.filters import cover
+from streamhmm.protocol.messages import Outgoing
 from streamhmm.runner.runner import Runner
 from streamhmm.runner.service_state import ServiceState
+from streamhmm.service.clock import MachineClock
+from streamhmm.service.session import Session
 from streamhmm.service.transport import SessionTransport
 from streamhmm.store.journal import Stopped, StoreJournal
 
 log = structlog.get_logger()
 
-_ENTRY_BYTES = 1 << 18  # of payloads, which bounds the results that wait in memory
-_ABSENCE_SECONDS = 2.0  # a turn this late has left readings waiting
-_LONGEST_SLEEP = 10.0  # so that a change of the machine's clock is noticed
 _GOODBYE_SECONDS = 3.0
 _WARNING_SECONDS = 60.0
 
@@ -37,7 +35,7 @@ class Daemon:
         self._connecting: asyncio.Timeout | None = None
         self._transport, self._journal = SessionTransport(), StoreJournal(service, self._stopping)
         self._runner = Runner(self._transport, self._journal, service)
-        self._dropped, self._warned_at, self._turned_at = 0, -math.inf, math.inf
+        self._dropped, self._warned_at = 0, -math.inf
 
     def stop(self) -> None:
         self._stopping.set()
@@ -62,6 +60,7 @@ class Daemon:
             async with self._journal:
                 await self._runner.recover()
                 self._dropped, self._transport.redelivered = self._transport.redeliveries.dropped, 0
+                self._clock = MachineClock(self._runner.engine.present.now)
                 self._service.engines = [self._runner.engine]
                 await self._stay_connected()
                 await self._runner.checkpoint()
@@ -90,7 +89,7 @@ class Daemon:
                 break
             delay = backoff.delay()
             if backoff.is_dropped_often:
-                client_id = service.config.broker.client_id
+                client_id = await self._client_id()
                 service.health.broker_problem += (
                     f"; is another client using the client id {client_id!r}?"
                 )
@@ -106,82 +105,85 @@ class Daemon:
 
     async def _session(self, backoff: Backoff) -> None:
         """One connection, until we stop or a reload changes how to connect."""
-        service = self._service
+        service, runner = self._service, self._runner
         broker, status = service.config.broker, service.setup.topics.status
         offline = Outgoing(status, b"offline", qos=1, retain=True)
+        named = broker.model_copy(update={"client_id": await self._client_id()})
         async with (
             asyncio.timeout(None) as self._connecting,
-            connect(broker, will=offline, persistent=True) as link,
+            connect(named, will=offline, persistent=True) as link,
         ):
             self._link, self._connecting = link, None
             backoff.connected()
-            await self._greet(link)
-
-            while not self._stopping.is_set():
-                if self._reloaded is not None:
-                    await self._take_reload()
-                    if (broker, status) != (service.config.broker, service.setup.topics.status):
-                        break
-                    await self._subscribe(link)
-                await self._turn(link)
-
-            service.health.broker_problem = "disconnecting"
-            _hang_up_soon(link)
-            with suppress(LinkError):
-                await link.flush()
-            self._runner.detach()
+            await self._note_session(link, f"{named.client_id} at {broker.address}")
+            await (session := Session(link, runner, self._clock, service)).begin()
+            topics = await self._subscribe(link)
+            session.greet()
+            service.health.broker_problem = None
+            service.health.connections += 1
+            log.info("ready", broker=broker.address, protocol=link.protocol, topics=topics)
+            try:
+                while not self._stopping.is_set():
+                    if self._reloaded is not None:
+                        await self._take_reload()
+                        if (broker, status) != (service.config.broker, service.setup.topics.status):
+                            break
+                        await self._subscribe(link)
+                    await session.take_turn()
+                    self._note_losses()
+                    await runner.tidy()
+                service.health.broker_problem = "disconnecting"
+                _hang_up_soon(link)
+                with suppress(LinkError):
+                    await link.flush()
+            finally:
+                await session.note_end()
+            runner.detach()
             link.publish([offline])
             with suppress(LinkError):
                 await link.flush()
 
-    async def _greet(self, link: Link) -> None:
-        service, runner, is_back = self._service, self._runner, link.session_present
-        turn = Turn(time.time(), timers=False, after_absence=is_back, announce=not is_back)
-        await runner.commit(greeting := Entry([turn], note=is_back))
-        runner.apply(greeting)
-        topics = await self._subscribe(link)
-        runner.attach(link, Outgoing(service.setup.topics.status, b"online", qos=1, retain=True))
-        service.health.broker_problem, self._turned_at = None, math.inf
-        service.health.connections += 1
-        log.info(
-            "ready", broker=service.config.broker.address, protocol=link.protocol, topics=topics
-        )
+    async def _client_id(self) -> str:
+        """Daemons with one id would throw each other off, so by default each store has its own."""
+        if "client_id" in self._service.config.broker.model_fields_set:
+            return self._service.config.broker.client_id
+        topics = "\n".join(self._service.setup.routes.subscriptions()).encode()
+        client_id = self._journal.recall("client_id", f"streamhmm-{crc32(topics):08x}")
+        await self._journal.remember("client_id", client_id)
+        return client_id
+
+    async def _note_session(self, link: Link, name: str) -> None:
+        is_lost = not link.session_present and self._journal.recall("session", "") == name
+        if is_lost and not self._service.config.broker.embedded:
+            self._service.health.sessions_lost += 1
+            log.warning(
+                "the broker has lost our session, and any readings that waited in it;"
+                " turn its persistence on, and let sessions last",
+                session=name,
+            )
+        await self._journal.remember("session", name)
 
     async def _subscribe(self, link: Link) -> list[str]:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
-        wanted = self._service.setup.routes.subscriptions()
+        setup = self._service.setup
+        wanted = cover([*setup.routes.subscriptions(), setup.topics.status])
         previous: list[str] = self._journal.recall("subscriptions", [])
         await self._journal.remember("subscriptions", sorted({*previous, *wanted}))
         if await link.subscribe(wanted, previous):
             await self._journal.remember("subscriptions", wanted)
-        return wanted
+        return setup.routes.subscriptions()
 
-    async def _turn(self, link: Link) -> None:
-        """Wait for messages or for something to fall due, and deal with them."""
-        runner, due = self._runner, self._runner.engine.next_due
-        sleep = min(max(0.0, due - time.time()), _LONGEST_SLEEP)
-        batch = await link.receive(sleep)
-        expected, now = self._turned_at + sleep, time.time()
-        self._turned_at = now
-        is_late = now - expected > _ABSENCE_SECONDS  # as after a full disk, or a suspended machine
-        if batch or is_late or now >= due or now < runner.engine.present.now:
-            *earlier, last = _slices(batch)
-            for messages in earlier:
-                await runner.take(Entry([Turn(now, messages, False, is_late)]))
-            await runner.take(Entry([Turn(now, last, True, is_late)]))
-            self._note_losses(now)
-        await runner.tidy()
-
-    def _note_losses(self, now: float) -> None:
-        self._service.health.redelivered = self._transport.redelivered
+    def _note_losses(self) -> None:
+        health = self._service.health
+        health.redelivered = self._transport.redelivered
         if dropped := self._transport.redeliveries.dropped - self._dropped:
             self._dropped += dropped
-            self._service.health.dropped_by_broker += dropped
-            if abs(now - self._warned_at) > _WARNING_SECONDS:
-                self._warned_at = now
+            health.dropped_by_broker += dropped
+            if time.monotonic() - self._warned_at > _WARNING_SECONDS:
+                self._warned_at = time.monotonic()
                 log.warning(
                     "the broker dropped readings meant for us; raise its max_queued_messages",
-                    dropped=self._service.health.dropped_by_broker,
+                    dropped=health.dropped_by_broker,
                 )
 
     async def _take_reload(self) -> None:
@@ -195,13 +197,3 @@ class Daemon:
 def _hang_up_soon(link: Link) -> None:
     """End every wait for a broker that does not answer. It then publishes our will."""
     asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, link.close)
-
-
-def _slices(batch: list[Incoming]) -> Iterator[list[Incoming]]:
-    start = size = 0
-    for index, message in enumerate(batch):
-        size += len(message.payload)
-        if size > _ENTRY_BYTES and index > start:
-            yield batch[start:index]
-            start, size = index, len(message.payload)
-    yield batch[start:]

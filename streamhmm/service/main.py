@@ -107,6 +107,8 @@ def warm_up(setup: Setup) -> None:
     for decoder in setup.decoders.values():
         stream = Decoder(decoder.model, smoothing_lag=decoder.settings.smoothing_lag and 1)
         stream.update_many({name: [None] * 2 for name in decoder.model.inputs}, np.arange(2))
+        if decoder.settings.tick:
+            (bank := decoder.model.bank(1)).age(bank.open(), 1)
 
 
 def _learns(config: Config) -> bool:

@@ -1,6 +1,6 @@
 """An MQTT session as a runner's transport. An entry's note says if a new connection found one."""
 
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Lost, Turn
 from streamhmm.mqtt import Link, Redeliveries
 from streamhmm.runner.journal import Entry
 from streamhmm.runner.runner import Transport
@@ -14,8 +14,11 @@ class SessionTransport(Transport):
         if entry.note is not None:
             self.redeliveries.connected(session_present=entry.note)
         for turn in entry.turns:
+            dropped = self.redeliveries.dropped
             count, turn.messages = len(turn.messages), self.redeliveries.sift(turn.messages)
             self.redelivered += count - len(turn.messages)
+            if self.redeliveries.dropped > dropped:
+                turn.lost = Lost.ANYTHING
         return entry.turns
 
     async def acknowledge(self, link: Link, entry: Entry) -> None:

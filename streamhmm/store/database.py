@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from zlib import crc32
 
+import msgspec
 import structlog
 
 from streamhmm.engine.stream_table import Record
@@ -125,6 +126,7 @@ class Store:
                     self._put_entry(number, format_1.store_entry(data, covered))
         except format_1.DAMAGE as error:
             raise self.damaged(str(error)) from None
+        self.set_note("client_id", msgspec.msgpack.encode(format_1.CLIENT_ID))
         self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self.commit()
         log.info("upgraded the store", path=str(self.path), format=FORMAT_VERSION)

@@ -15,19 +15,19 @@ from zlib import crc32
 _FIELDS = struct.Struct(">QQ")  # the last entry's number, and the inode that this file had
 
 
-class Mark(NamedTuple):
+class MarkedEntry(NamedTuple):
     last_entry: int = 0
     is_copy: bool = False
 
 
-def read_mark(path: Path) -> Mark:
+def read_mark(path: Path) -> MarkedEntry:
     """One that is missing, or that a power cut has garbled, knows of no entry."""
     with suppress(FileNotFoundError):
         data = path.read_bytes()
         if data == _sealed(fields := data[: _FIELDS.size]) and len(fields) == _FIELDS.size:
             last_entry, inode = _FIELDS.unpack(fields)
-            return Mark(last_entry, inode != path.stat().st_ino)
-    return Mark()
+            return MarkedEntry(last_entry, inode != path.stat().st_ino)
+    return MarkedEntry()
 
 
 class HighWaterMark:

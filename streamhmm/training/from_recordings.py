@@ -19,9 +19,10 @@ from streamhmm.ingest.feed import Feed, Feeds
 from streamhmm.ingest.fields import Field
 from streamhmm.ingest.offline import turns
 from streamhmm.ingest.plan import Plan
+from streamhmm.ingest.present import Present
 from streamhmm.ingest.readings import PayloadReader
 from streamhmm.ingest.routes import Routes
-from streamhmm.ingest.stepper import Present, Stepper
+from streamhmm.ingest.stepper import Stepper
 from streamhmm.ingest.steps import Sink, Steps
 from streamhmm.learning.encoding import MAX_SYMBOLS, input_for
 from streamhmm.model.inputs import BinaryInput, Input
@@ -96,8 +97,6 @@ class _Collector(Sink):
 
     def end_episode(self, feed: Feed) -> None:
         self._ended.add(feed.name)
-
-    close = end_episode
 
     def report(self, topic: str, kind: str, reason: str) -> None:
         self.troubles += 1

@@ -109,7 +109,7 @@ class Past:
     def _file(self) -> None:
         if self._batches:
             rows, steps, probabilities = zip(*self._batches, strict=True)
-            streams, counts, times, values = zip(*rows, strict=True)
+            streams, counts, times, values, _ = zip(*rows, strict=True)
             self._steps.add(
                 list(map(_NAME, chain.from_iterable(streams))),
                 list(chain.from_iterable(counts)),

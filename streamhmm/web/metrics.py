@@ -19,6 +19,7 @@ _OF_HEALTH = {
     "dropped_by_broker": ("broker_dropped", "Readings that the broker is known to have dropped."),
     "refused_by_broker": ("broker_refused", "Results that the broker refused."),
     "estimates_replaced": ("estimates_replaced", "Estimates that gave way to a newer one."),
+    "sessions_lost": ("broker_sessions_lost", "Times that the broker had forgotten our session."),
     "connections": ("broker_connections", "Connections made to the broker."),
 }
 _BY_DECODER = {
@@ -29,7 +30,7 @@ _BY_DECODER = {
     "duplicates": ("duplicate_readings", "Readings recognised as repeats, and left out."),
     "gaps": ("missed_readings", "Readings that never came, going by id_field."),
 }
-_TROUBLE_KINDS = ("invalid", "late", "max_streams", "internal")
+_TROUBLE_KINDS = ("invalid", "late", "offline", "max_streams", "internal")
 
 
 class _Totals:

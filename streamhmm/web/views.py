@@ -128,7 +128,8 @@ def _summary(runtime: DecoderRuntime, name: str) -> View:
         "colour": state and colours(states.index(state.state) + 1)[-1],
         "active": stream.active,
         "idle": name in runtime.streams.archived,
-        "ended": stream.ended,
+        "ended": stream.input.feed.ended,
+        "online": stream.input.feed.is_online,
         "anomalous": watched is not None and watched.is_anomalous,
     }
 

@@ -58,7 +58,7 @@ CASES = {
             (35, "zigbee2mqtt/hall/availability", {"state": "offline"}),
             (45, "zigbee2mqtt/lamp", {"state": "OFF"}),
         ],
-        {"hall": [(10, 0, 41), (20, 1, 41), (30, 0, 41), (40, None, None)]},
+        {"hall": [(10, 0, 41), (20, 1, 41), (30, 0, 41)]},
     ),
     "Tasmota": (
         [
@@ -70,7 +70,7 @@ CASES = {
             (23, "tele/plug/LWT", "Offline"),
             (28, "tele/other/LWT", "Online"),
         ],
-        {"plug": [(5, 12), (10, 12), (15, None), (20, 300), (25, None)]},
+        {"plug": [(5, 12), (10, 12), (15, None), (20, 300)]},
     ),
     "ESPHome": (
         [
@@ -87,8 +87,7 @@ CASES = {
             (21, "node/debug", "[I][app]: hello"),
         ],
         {
-            "node": [(5, 21.4, 0), (10, None, 1), (15, None, 1), (20, None, None)],
-            "dead": [(second, None, None) for second in (5, 10, 15, 20)],
+            "node": [(5, 21.4, 0), (10, None, 1), (15, None, 1)],
         },
     ),
     "Shelly, first generation": (
@@ -99,7 +98,7 @@ CASES = {
             (11, "shellies/plug-1/online", "false"),
             (16, "shellies/announce", {"id": "plug-2"}),
         ],
-        {"plug-1": [(5, 12.5), (10, 12.5), (15, None)]},
+        {"plug-1": [(5, 12.5), (10, 12.5)]},
     ),
     "Shelly, second generation and later": (
         [
@@ -110,7 +109,7 @@ CASES = {
             (13, "plug/online", "false"),
             (18, "other/online", "true"),
         ],
-        {"plug": [(5, 12.5), (10, 12.5), (15, None)]},
+        {"plug": [(5, 12.5), (10, 12.5)]},
     ),
     "Home Assistant statestream": (
         [

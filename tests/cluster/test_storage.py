@@ -10,7 +10,7 @@ from streamhmm.cluster.client import NatsClient
 from streamhmm.cluster.intake import Intake, Position
 from streamhmm.cluster.journal import PartitionJournal
 from streamhmm.errors import InputError
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.runner.journal import Entry
 from tests.support.engines import START, config_text, setup_of

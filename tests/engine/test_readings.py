@@ -45,6 +45,7 @@ def test_deliveries():
         "errors": (0, False),
         "state": (1, True),
         "path": (1, False),
+        "availability": (1, True),
     }
 
 

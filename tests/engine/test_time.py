@@ -8,6 +8,7 @@ from streamhmm.protocol.messages import Incoming
 from tests.support.engines import GAUSSIANS, START, M, Rig, config_text, payloads
 
 TICK = 'tick = "10s"'
+NEVER_STALE = '\nstale_after = "forever"'
 TIMED = 'field = "v"\ntime_field = "t"\n'
 SWITCH = M.replace('"a", "b"', '"off", "on"')
 RATES = M.replace(
@@ -65,13 +66,16 @@ def test_a_short_pulse_is_not_lost(symbols):
 def test_going_offline_ends_the_hold_at_once(offline):
     rig = Rig(decoder=TICK, input='hold = "forever"\navailability_topic = "s/{stream}/up"')
     rig.send("a").send(offline, topic="s/1/up", at=15).send("online", topic="s/1/up", at=25)
-    assert rig.send("b", at=35).wait(50).beliefs() == beliefs("a", "a", "null", "null", "b", "b")
+    aged = beliefs("a", "a", "null", "null", "b", "b")
+    assert rig.send("b", at=35).wait(50).beliefs() == aged[:2] + aged[4:]
+    assert (times(rig), list(rig.path())) == ([0, 10, 40, 50], [1, 2])
 
 
 def test_the_retained_value_of_a_dead_device_is_not_held():
     rig = Rig(decoder=TICK, input='hold = "forever"\navailability_topic = "s/{stream}/up"')
     rig.send("offline", topic="s/1/up", retain=True).send("a", retain=True).wait(10)
-    assert rig.beliefs() == beliefs("null", "null")
+    rig.send("online", topic="s/1/up").wait(60)
+    assert (rig.beliefs(), rig.availability()) == ([], ["offline"])
 
 
 def test_several_topics_feed_one_stream():
@@ -143,7 +147,7 @@ def test_a_device_whose_clock_is_set_back_is_followed_again():
 def test_queued_readings_land_in_their_own_ticks_after_downtime():
     rig = Rig(decoder=TICK, input=TIMED + 'hold = "15s"').send(reading("a", 0)).wait(15).restart()
     rig.time = 100
-    rig.process([], timers=True, after_absence=True)
+    rig.process([], timers=True, expect_old=True)
     rig.send(reading("b", 25), at=100.9).send(reading("a", 61), at=101.8)
     rig.wait(105)
     assert times(rig) == list(range(0, 101, 10))
@@ -203,7 +207,7 @@ def test_an_offline_run_takes_the_ticks_that_wait_for_late_readings():
 @pytest.mark.parametrize("arrival", [-START, -1e8, 0, 1e8])
 def test_a_burst_keeps_its_spacing_whenever_it_arrives(arrival):
     sent = [("a", 0), ("a", 10), ("b", 3600), ("b", 3610), ("a", 7200), ("b", 7220)]
-    parts = {"decoder": TICK, "input": TIMED + 'hold = "1m"'}
+    parts = {"decoder": TICK + NEVER_STALE, "input": TIMED + 'hold = "1m"'}
     rig = backtest([(arrival, "s/1", reading(*each)) for each in sent], **parts)
     paced = backtest([(each[1], "s/1", reading(*each)) for each in sent], **parts)
     assert times(rig) == list(range(0, 7221, 10))
@@ -243,7 +247,7 @@ def test_devices_whose_clocks_disagree_do_not_spin_the_ticks(ahead, every):
 
 
 def test_the_last_reading_before_a_long_gap_is_held_before_the_episode_ends():
-    rig = Rig(decoder=TICK, input=TIMED + 'hold = "30s"')
+    rig = Rig(decoder=TICK + NEVER_STALE, input=TIMED + 'hold = "30s"')
     rig.send(reading("a", -400_010), reading("b", -400_000), reading("a", 0)).end()
     assert rig.beliefs() == beliefs(*"abbbb") + beliefs("a")
 

@@ -52,7 +52,7 @@ def test_a_stream_is_a_device_with_an_enum_sensor_and_its_confidence():
     rig = Rig(service=ON).send("a", "b", "b").end()
     state, confidence = map(sensors(rig.published).get, ["d 1 State", "d 1 Confidence"])
     assert (state["device_class"], state["options"]) == ("enum", ["s0", "s1"])
-    assert not state.keys() & {"unit_of_measurement", "state_class", "availability"}
+    assert not state.keys() & {"unit_of_measurement", "state_class", "availability_topic"}
     assert state["device"] == confidence["device"]
     assert state["device"]["identifiers"]
     assert state["unique_id"] != confidence["unique_id"]
@@ -130,7 +130,9 @@ def test_a_daemons_sensors_outlive_faults_and_go_with_their_decoder(tmp_path):
         wait_for_sensors(2)
         daemon.kill()
         state = sensors(newcomer(b"offline"))["d 1 State"]
-        assert state["availability_topic"] == "streamhmm/status"
+        topics = [each["topic"] for each in state["availability"]]
+        assert topics == ["streamhmm/status", "streamhmm/d/1/availability"]
+        assert state["availability_mode"] == "all"
 
         daemon.start()
         assert values(state, newcomer(b"online")) == ["s1"]

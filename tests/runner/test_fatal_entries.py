@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from streamhmm.engine.engine import Engine
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.runner.journal import Entry
 from tests.fixtures.make_store import opened, take

@@ -118,6 +118,7 @@ def test_a_broker_that_goes_silent(tmp_path, broker):
 
 @both_protocols
 def test_two_daemons_with_one_client_id_back_off_and_say_why(tmp_path, broker, protocol):
+    protocol += '\nclient_id = "streamhmm"'
     with (
         Daemon(tmp_path / "one", broker.url, broker=protocol) as one,
         Daemon(tmp_path / "two", broker.url, broker=protocol),

@@ -13,7 +13,7 @@ from msgspec import msgpack
 
 from streamhmm.cluster.journal import stream_subject
 from streamhmm.engine.engine import Engine
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.store.database import FILE_NAME, FORMAT_VERSION
 from tests.fixtures import home
 from tests.fixtures.make_store import (

@@ -9,7 +9,7 @@ from streamhmm import Model
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.schema import located
 from streamhmm.times import parse_time
@@ -146,6 +146,13 @@ class Rig:
 
     def beliefs(self, stream="1", state="s0"):
         return [round(e["probabilities"][state], 6) for e in self.got("estimate", stream)]
+
+    def availability(self, stream="1", decoder="d"):
+        topic = f"streamhmm/{decoder}/{stream}/availability"
+        return [message.payload.decode() for message in self.published if message.topic == topic]
+
+    def states(self, stream="1", decoder="d"):
+        return [each["state"] for each in self.got("state", stream, decoder)]
 
     def times(self, stream="1"):
         return [parse_time(each["time"], None, 0) - START for each in self.got("estimate", stream)]

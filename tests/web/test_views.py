@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamhmm.config.service import Config
-from streamhmm.ingest.dispatcher import Turn
+from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.history import MOST_STEPS, History
