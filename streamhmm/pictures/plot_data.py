@@ -12,8 +12,7 @@ from streamhmm.errors import InputError, quoted, suggestion
 from streamhmm.model.inputs import SymbolInput
 from streamhmm.model.model import Model
 from streamhmm.pictures.outline import Axis
-from streamhmm.tables.decoding import decode_table
-from streamhmm.tables.readings import Readings
+from streamhmm.tables.decoding import Decoded, decode_table
 from streamhmm.tables.table import Table
 
 _MOST_OTHER_LABELS = 30
@@ -42,11 +41,11 @@ class _Times:
         self._table, self._parts = table, list[Floats]()
         self.problem: str | None = None
 
-    def add(self, readings: Readings, rows: Indices) -> None:
+    def add(self, decoded: Decoded, rows: Indices) -> None:
         if self.problem or not self._table.time_columns:
             return
         try:
-            times = readings.chunk.times() if readings.times is None else readings.times
+            times = decoded.chunk.times() if decoded.times is None else decoded.times
         except InputError as error:
             if self._table.options.time or self._table.options.date_format:
                 raise
@@ -64,15 +63,16 @@ class _Times:
 def read_plot_data(model: Model, table: Table, label: str | None, only: str | None) -> PlotData:
     streams: dict[str, None] = {}
     parts, words, times = [], [], _Times(table)
-    for readings, steps, path in decode_table(model, table, label=label):
-        rows = np.arange(len(path))
-        if readings.streams is not None:
-            streams |= dict.fromkeys(readings.streams.unique(maintain_order=True))
-            rows = np.flatnonzero(readings.streams == (only or next(iter(streams))))
-        parts.append((readings.values[rows], steps.probabilities[rows].astype("f4"), path[rows]))
-        times.add(readings, rows)
-        if readings.labels is not None:
-            words.append(readings.labels.gather(rows))
+    for decoded in decode_table(model, table):
+        chunk, values, _, steps, path = decoded
+        rows = np.arange(len(chunk))
+        if (names := chunk.streams()) is not None:
+            streams |= dict.fromkeys(names.unique(maintain_order=True))
+            rows = np.flatnonzero(names == (only or next(iter(streams))))
+        if label is not None:
+            words.append(chunk.text(label, model.states).gather(rows))
+        parts.append((values[rows], steps.probabilities[rows].astype("f4"), path[rows]))
+        times.add(decoded, rows)
     if not parts:
         raise InputError(f"{table.name}: has no rows to draw")
     if only and only not in streams:

@@ -8,22 +8,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from streamhmm.arrays import Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.inference.bank import Filtered, Piece
 from streamhmm.model.model import Model
-from streamhmm.tables.readings import Readings, read_readings
-from streamhmm.tables.table import Table
+from streamhmm.tables.chunk import Chunk
+from streamhmm.tables.readings import encode_inputs, input_columns
+from streamhmm.tables.table import CHUNK_ROWS, Table
 
 _UNDECIDED = -1
+_CELLS_AT_ONCE = 1 << 20  # rows times states
 
 
 class Decoded(NamedTuple):
     """Consecutive rows of a table, and what the model makes of them."""
 
-    readings: Readings
+    chunk: Chunk
+    values: Floats  # (rows, model.width) encoded, NaN where missing
+    times: Floats | None  # epoch seconds, if the model needs them
     steps: Filtered  # .step, .probabilities, .surprise, .impossible, ...
     path: Indices  # the Viterbi state
 
@@ -46,7 +49,7 @@ class _Stream:
                 self.places.appendleft((path, rows[count:]))
 
 
-def decode_table(model: Model, table: Table, *, label: str | None = None) -> Iterator[Decoded]:
+def decode_table(model: Model, table: Table) -> Iterator[Decoded]:
     """The rows in order. A chunk is held back until all of its path is decided."""
     if model.continuous and not table.time_columns:
         raise InputError(
@@ -54,9 +57,10 @@ def decode_table(model: Model, table: Table, *, label: str | None = None) -> Ite
             "name it with --time, or give the spacing of the rows with --interval"
         )
     decoder = _TableDecoder(model, _stream_lengths(table))
+    columns = input_columns(model, table)
     held: deque[Decoded] = deque()
-    for readings in read_readings(model, table, label=label):
-        held.append(decoder.advance(readings, table))
+    for chunk in table.chunks(min(CHUNK_ROWS, _CELLS_AT_ONCE // len(model.expanded.initial))):
+        held.append(decoder.advance(chunk, encode_inputs(model.inputs, chunk, columns)))
         while held and held[0].path.min() != _UNDECIDED:
             yield held.popleft()
     decoder.end()
@@ -78,12 +82,11 @@ class _TableDecoder:
         self._bank = model.bank(max_window=sys.maxsize)
         self._streams: dict[str, _Stream] = {}
 
-    def advance(self, readings: Readings, table: Table) -> Decoded:
-        size = len(readings.values)
-        path, slots = np.full(size, _UNDECIDED, np.intp), np.empty(size, np.intp)
-        times = readings.times if self._model.continuous else None
+    def advance(self, chunk: Chunk, values: Floats) -> Decoded:
+        path, slots = np.full(len(chunk), _UNDECIDED, np.intp), np.empty(len(chunk), np.intp)
+        times = chunk.times() if self._model.continuous else None
         present: dict[int, tuple[str, _Stream]] = {}
-        for name, rows in _rows_by_stream(readings.streams, size):
+        for name, rows in _rows_by_stream(chunk):
             if name not in self._streams:
                 self._streams[name] = _Stream(self._bank.open(), self._lengths.pop(name, math.inf))
             stream = self._streams[name]
@@ -93,10 +96,10 @@ class _TableDecoder:
             if times is not None:
                 if (back := rows[np.diff(times[rows], prepend=stream.time) < 0]).size:
                     cause = "is earlier than the row before; sort each stream by time, oldest first"
-                    raise readings.chunk.error(int(back[0]), table.time_columns[0], cause)
+                    raise chunk.error(int(back[0]), chunk.time_columns[0], cause)
                 stream.time = times[rows[-1]]
 
-        steps = self._bank.advance(slots, self._model.evidence(readings.values), times)
+        steps = self._bank.advance(slots, self._model.evidence(values), times)
         for settled in steps.settled:
             present[settled.slot][1].settle(settled.piece)
         for name, stream in present.values():
@@ -104,7 +107,7 @@ class _TableDecoder:
                 stream.settle(self._bank.traceback(stream.slot))
             else:
                 self._end(name)
-        return Decoded(readings, steps, path)
+        return Decoded(chunk, values, times, steps, path)
 
     def end(self) -> None:
         for name in list(self._streams):
@@ -116,9 +119,9 @@ class _TableDecoder:
         self._bank.close(stream.slot)
 
 
-def _rows_by_stream(streams: pl.Series | None, size: int) -> Iterator[tuple[str, Indices]]:
-    if streams is None:
-        yield "default", np.arange(size)
+def _rows_by_stream(chunk: Chunk) -> Iterator[tuple[str, Indices]]:
+    if (streams := chunk.streams()) is None:
+        yield "default", np.arange(len(chunk))
         return
     groups = streams.to_frame("name").with_row_index("rows").group_by("name").agg("rows")
     rows = groups["rows"].explode().to_numpy().astype(np.intp)

@@ -1,13 +1,11 @@
 """A table's columns as a model's inputs."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from streamhmm.arrays import Floats
 from streamhmm.errors import InputError, quoted, suggestion
@@ -17,23 +15,12 @@ from streamhmm.model.model import Model
 from streamhmm.tables.chunk import Chunk
 from streamhmm.tables.layout import bare_key, name_key
 from streamhmm.tables.options import TableOptions
-from streamhmm.tables.table import CHUNK_ROWS, Table, open_table
+from streamhmm.tables.table import Table, open_table
 
-_CELLS_AT_ONCE = 1 << 20  # rows times states
 _PLAIN_NAMES = ("value", "values", "val", "reading", "observation", "measurement", "payload")
 
 Aliases = Mapping[str, Sequence[str]]  # further names that an input's column may have
 Columns = Mapping[str, list[str]]  # by input
-
-
-class Readings(NamedTuple):
-    """Consecutive rows of a table, ready for a model."""
-
-    values: Floats  # (rows, model.width) encoded, NaN where missing
-    times: Floats | None  # epoch seconds, if the model or the caller needs them
-    streams: pl.Series | None  # names, if the table has streams
-    labels: pl.Series | None  # text, null where missing, if the caller named a column
-    chunk: Chunk
 
 
 def open_for_model(
@@ -70,22 +57,6 @@ def input_columns(model: Model, table: Table, aliases: Aliases | None = None) ->
         flag = shlex.quote(f"{names[0]}={spare[0] if is_lone else 'COLUMN'}")
         columns[name].append(found or table.column(names[0], f" (see --input {flag})", wanted))
     return columns
-
-
-def read_readings(
-    model: Model, table: Table, *, times: bool = False, label: str | None = None
-) -> Iterator[Readings]:
-    """The whole table, in chunks whose size suits the model."""
-    columns = input_columns(model, table)
-    rows = min(CHUNK_ROWS, _CELLS_AT_ONCE // len(model.expanded.initial))
-    for chunk in table.chunks(rows):
-        yield Readings(
-            encode_inputs(model.inputs, chunk, columns),
-            chunk.times() if times or model.continuous else None,
-            chunk.streams(),
-            None if label is None else chunk.text(label, model.states),
-            chunk,
-        )
 
 
 def encode_inputs(inputs: Mapping[str, Input], chunk: Chunk, columns: Columns) -> Floats:

@@ -13,8 +13,8 @@ def write_decoded(chunks: Iterable[Decoded], states: Sequence[str], target: Bina
     """Returns the number of readings that were impossible under the model."""
     names = _escape_formulas(pl.Series(states))
     impossible = 0
-    for number, (readings, steps, path) in enumerate(chunks):
-        echoed = {"stream": readings.streams, "time": readings.chunk.time_text()}
+    for number, (chunk, _, _, steps, path) in enumerate(chunks):
+        echoed = {"stream": chunk.streams(), "time": chunk.time_text()}
         columns = {
             **{name: _escape_formulas(text) for name, text in echoed.items() if text is not None},
             "step": steps.step,
