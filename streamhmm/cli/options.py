@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 SOURCE = click.Path(allow_dash=True, path_type=Path)
+TARGET = click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path)
 
 model_argument = click.argument("model_file", metavar="MODEL", type=click.Path(path_type=Path))
 interval_option = click.option(

@@ -44,31 +44,29 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _flag(name: str, metavar: str, help: str, **more: Any) -> Any:
-    """Its Python name has a prefix, so that a command is free to have its own `time`."""
-    return click.option(
-        name, f"table_{name[2:].replace('-', '_')}", metavar=metavar, help=help, **more
-    )
-
-
 _FLAGS = (
-    _flag("--columns", "A,B,...", "Name the columns, in order.", type=_names),
-    _flag(
+    click.option("--columns", metavar="A,B,...", type=_names, help="Name the columns, in order."),
+    click.option(
         "--input",
-        "NAME=COLUMN",
-        "Read an input from a column of another name. Can be repeated.",
+        metavar="NAME=COLUMN",
         type=_pair,
         multiple=True,
+        help="Read an input from a column of another name. Can be repeated.",
     ),
-    _flag("--time", "COLUMN", "The times, if their name is not a usual one."),
-    _flag("--stream", "COLUMN", "The column that tells streams apart."),
-    _flag("--timezone", "ZONE", "For times without a zone. Default: this machine's.", type=_zone),
-    _flag("--date-format", "PATTERN", "A strftime pattern, or epoch, or excel."),
+    click.option("--time", metavar="COLUMN", help="The times, if their name is not a usual one."),
+    click.option("--stream", metavar="COLUMN", help="The column that tells streams apart."),
     click.option(
-        "--day-first/--month-first", "table_day_first", default=None, help="How to read 01/02/2026."
+        "--timezone",
+        metavar="ZONE",
+        type=_zone,
+        help="For times without a zone. Default: this machine's.",
     ),
-    _flag("--decimal", "point|comma", "How to read 1,234.", type=_mark),
-    _flag("--encoding", "NAME", "Default: UTF-8.", type=_encoding),
+    click.option(
+        "--date-format", metavar="PATTERN", help="A strftime pattern, or epoch, or excel."
+    ),
+    click.option("--day-first/--month-first", default=None, help="How to read 01/02/2026."),
+    click.option("--decimal", metavar="point|comma", type=_mark, help="How to read 1,234."),
+    click.option("--encoding", metavar="NAME", type=_encoding, help="Default: UTF-8."),
 )
 
 
@@ -76,11 +74,10 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags, and pass them to the command as one argument, `options: TableOptions`."""
 
     @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        arguments["table_inputs"] = dict(arguments.pop("table_input"))
-        flags = {field.name: arguments.pop(f"table_{field.name}") for field in fields(TableOptions)}
+    def with_options(input: tuple[tuple[str, str], ...], **arguments: Any) -> None:
+        flags = {f.name: arguments.pop(f.name) for f in fields(TableOptions) if f.name != "inputs"}
         given = {name: value for name, value in flags.items() if value is not None}
-        command(options=TableOptions(**given), **arguments)
+        command(options=TableOptions(inputs=dict(input), **given), **arguments)
 
     decorated: Callable[..., None] = with_options
     for flag in reversed(_FLAGS):

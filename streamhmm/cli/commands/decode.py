@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from streamhmm.cli.options import SOURCE, interval_option, load_model, model_argument
+from streamhmm.cli.options import SOURCE, TARGET, interval_option, load_model, model_argument
+from streamhmm.cli.output import say
 from streamhmm.cli.progress import progress
 from streamhmm.cli.table_options import table_options
 from streamhmm.errors import InputError
@@ -17,11 +18,7 @@ from streamhmm.tables.options import TableOptions
 @model_argument
 @click.argument("file", type=SOURCE)
 @click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
-    default="-",
-    help="Write to this file. Default: standard output.",
+    "-o", "--output", type=TARGET, default="-", help="Write to this file. Default: standard output."
 )
 @interval_option
 @table_options
@@ -50,8 +47,7 @@ def command(
     ):
         impossible = write_decoded(decode_table(model, table), model.states, target)
     if impossible:
-        click.echo(
+        say(
             f"{table.name}: readings that are impossible under the model: {impossible}; "
-            "each gave no evidence, and a run of them starts again from step 0",
-            err=True,
+            "each gave no evidence, and a run of them starts again from step 0"
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from streamhmm.cli.options import TARGET
 from streamhmm.cli.output import counted, say, seconds_option
 from streamhmm.errors import InputError
 
@@ -21,11 +22,7 @@ from streamhmm.errors import InputError
 )
 @click.option("--broker", metavar="URL", help="With no CONFIG. Default: mqtt://127.0.0.1:1883.")
 @click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
-    default="-",
-    help="Add to this file. Default: standard output.",
+    "-o", "--output", type=TARGET, default="-", help="Add to this file. Default: standard output."
 )
 @seconds_option
 @click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after N messages.")
