@@ -1,19 +1,41 @@
 """The demo's machines: as strips for a terminal, as lines for a pipe, and in sum."""
 
 import math
+import sys
 from collections.abc import Iterator
 
-from rich.console import Group
+import click
+from rich.console import Console, Group
+from rich.live import Live
 from rich.text import Text
 
 from streamhmm.demo.laundry import MINUTES_A_SECOND, Laundry
 from streamhmm.demo.machine import THRESHOLD_WATTS, Machine, Verdict
 from streamhmm.demo.washers import READINGS_A_MINUTE
+from streamhmm.tools.listening import until_stopped
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEATER_WATTS = 2000
 _LABEL, _COUNT, _WIDEST = 12, 8, 120
 _IDLE, _RUNNING, _FLICKER, _GUESS = ("·", "dim"), ("■", "green"), ("x", "red"), ("□", "yellow")
+
+
+async def show(laundry: Laundry, seconds: float | None) -> None:
+    console = Console()
+    if sys.stdout.isatty() and console.is_interactive and console.encoding.startswith("utf"):
+        with Live(console=console, auto_refresh=False) as live:
+
+            def draw() -> None:
+                live.update(strips(laundry, *console.size), refresh=True)
+
+            async with laundry.open() as link:
+                await until_stopped(laundry.wash(link, draw), seconds)
+            draw()
+    else:
+        async with laundry.open() as link:
+            click.echo("\n".join(introduction(laundry)))
+            await until_stopped(laundry.wash(link, lambda: _print_each_second(laundry)), seconds)
+    click.echo("\n" + "\n".join(summary(laundry)))
 
 
 def introduction(laundry: Laundry) -> list[str]:
@@ -71,9 +93,11 @@ def _mark(verdict: Verdict, guess: Verdict | None, minute: int) -> tuple[str, st
     return _RUNNING if any(answers) else _IDLE
 
 
-def lines(laundry: Laundry) -> Iterator[str]:
+def _print_each_second(laundry: Laundry) -> None:
+    if any(machine.minutes % MINUTES_A_SECOND != 1 for machine in laundry.machines.values()):
+        return
     for machine in laundry.machines.values():
-        yield (
+        click.echo(
             f"minute {machine.minutes:3}  {machine.name:7}  reading {machine.watts:6.1f} W  "
             f"estimate {_word(machine.estimate)} P(running) {machine.probability:.3f}  "
             f"path {_word(machine.path)}  "
