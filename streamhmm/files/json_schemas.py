@@ -12,17 +12,6 @@ from streamhmm.model.emissions import FAMILIES
 from streamhmm.model.file import ModelFile
 from streamhmm.protocol import results
 
-_MESSAGES = {
-    message.__name__.lower(): message
-    for message in (
-        results.Estimate,
-        results.State,
-        results.Path,
-        results.Anomaly,
-        results.Error,
-    )
-}
-
 
 class _ForToml(GenerateJsonSchema):
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
@@ -51,7 +40,7 @@ def json_schema(kind: str) -> dict[str, Any]:
     elif kind == "model":
         schema = _model_schema()
     else:
-        schema = msgspec.json.schema(_MESSAGES[kind])
+        schema = msgspec.json.schema(getattr(results, kind.capitalize()))
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema, "title": f"streamhmm {kind}"}
 
 

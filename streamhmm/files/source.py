@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -31,11 +31,8 @@ def open_source(path: Path | str) -> Iterator[BinaryIO]:
         stream = _open_pipe(Path(path)) if piped else Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    try:
+    with nullcontext() if piped else stream:
         yield stream
-    finally:
-        if not piped:
-            stream.close()
 
 
 @cache

@@ -4,7 +4,6 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
 
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.errors import InputError
@@ -42,19 +41,16 @@ class Listener:
                 return await self._session(take, backoff)
             except LinkError as error:
                 is_news, self.problem = self.problem != str(error), str(error)
-                if error.refused and not self.has_listened:
-                    self._give_up()
+                if error.refused:
+                    self.require_contact()
                 if is_news:
                     self.say(f"No connection to {self.broker.address}: {error}. Trying again.")
             await asyncio.sleep(backoff.delay())
 
     def require_contact(self) -> None:
-        """For the end of a run, where silence must not pass for an empty result."""
+        """Raise if the broker never let us listen: silence must not pass for an empty result."""
         if not self.has_listened:
-            self._give_up()
-
-    def _give_up(self) -> NoReturn:
-        raise InputError(f"{self.broker.address}: {self.problem}") from None
+            raise InputError(f"{self.broker.address}: {self.problem}") from None
 
     async def _session(
         self, take: Callable[[list[Incoming]], bool | None], backoff: Backoff
