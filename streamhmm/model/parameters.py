@@ -1,6 +1,6 @@
 """Reading a model's numbers, given as lists in order or as tables keyed by name."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Real
 from typing import Annotated, Any
 
@@ -39,6 +39,15 @@ def in_order(given: Any, names: Sequence[str], absent: object = None) -> Any:
         shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
         raise InputError(f"needs {len(names)} entries ({shown}) but has {len(given)}")
     return given
+
+
+def each_of(given: Any, names: Sequence[str], read: Callable[[Any], Floats]) -> Floats:
+    """`read` of each name's entry, with that name in front of any mistake."""
+    entries = []
+    for name, entry in zip(names, in_order(given, names), strict=True):
+        with located(name):
+            entries.append(read(entry))
+    return np.array(entries)
 
 
 def numbers(given: Any, names: Sequence[str], absent: float | None = None) -> Floats:
@@ -98,11 +107,7 @@ def _rounding(values: Floats) -> float:
 
 def distributions(given: Any, rows: Sequence[str], columns: Sequence[str]) -> Floats:
     """A distribution over `columns` for each of `rows`."""
-    table = np.empty((len(rows), len(columns)))
-    for index, row in enumerate(in_order(given, rows)):
-        with located(rows[index]):
-            table[index] = distribution(row, columns)
-    return table
+    return each_of(given, rows, lambda row: distribution(row, columns))
 
 
 def distinct(names: Sequence[str]) -> tuple[str, ...]:

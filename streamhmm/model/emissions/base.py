@@ -16,7 +16,7 @@ from streamhmm.kernels.packed import padded
 from streamhmm.limits import MAX_MAGNITUDE
 from streamhmm.model.column_summary import ColumnSummary
 from streamhmm.model.inputs import Input
-from streamhmm.model.parameters import Listed, by_name, in_order
+from streamhmm.model.parameters import Listed, by_name
 from streamhmm.schema import Section, located
 
 NO_WEIGHT = 1e-100  # a state with less keeps its parameters
@@ -142,12 +142,3 @@ def proportions(counts: Floats, before: Floats, pseudo_count: float | Floats) ->
     """Rows of probabilities. Pseudo-counts go only where `before` is above 0."""
     counts = counts + pseudo_count * (before > 0)
     return ratio(counts, counts.sum(axis=-1, keepdims=True), before)
-
-
-def each_of(given: Any, names: Sequence[str], read: Callable[[Any], Any]) -> list[Any]:
-    """`read` of each name's entry, with that name in front of any mistake."""
-    entries = []
-    for name, entry in zip(names, in_order(given, names), strict=True):
-        with located(name):
-            entries.append(read(entry))
-    return entries

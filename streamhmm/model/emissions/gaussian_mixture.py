@@ -9,7 +9,7 @@ from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import densities
 from streamhmm.model.column_summary import ColumnSummary
-from streamhmm.model.emissions.base import Emission, Prior, Samples, each_of, log, proportions
+from streamhmm.model.emissions.base import Emission, Prior, Samples, log, proportions
 from streamhmm.model.emissions.categorical import Categorical
 from streamhmm.model.emissions.gaussian import Gaussian
 from streamhmm.model.emissions.multivariate_gaussian import (
@@ -23,6 +23,7 @@ from streamhmm.model.parameters import (
     by_name,
     distinct,
     distributions,
+    each_of,
     in_order,
     numbers,
     positive,

@@ -10,9 +10,9 @@ from pydantic import Field
 from streamhmm.arrays import Floats, Indices
 from streamhmm.errors import InputError
 from streamhmm.kernels import densities
-from streamhmm.model.emissions.base import Emission, Prior, Samples, each_of, ratio, within_limits
+from streamhmm.model.emissions.base import Emission, Prior, Samples, ratio, within_limits
 from streamhmm.model.inputs import Input
-from streamhmm.model.parameters import Listed, by_name, distinct, numbers, require
+from streamhmm.model.parameters import Listed, by_name, distinct, each_of, numbers, require
 from streamhmm.schema import Section, located
 
 MAX_INPUTS = 256
@@ -51,12 +51,12 @@ class MultivariateGaussian(Emission):
         with located("inputs"):
             names = distinct(table.inputs)
         with located("mean"):
-            mean = np.array(each_of(table.mean, states, lambda row: numbers(row, names)))
+            mean = each_of(table.mean, states, lambda row: numbers(row, names))
         with located("covariance"):
             if _depth(table.covariance) < 3:
                 return cls(names, mean, read_covariance(table.covariance, names))
             matrices = each_of(table.covariance, states, lambda m: read_covariance(m, names))
-        return cls(names, mean, np.array(matrices))
+        return cls(names, mean, matrices)
 
     def to_table(self, states: Sequence[str]) -> dict[str, Any]:
         tied = self.covariance.ndim == 2
@@ -152,7 +152,7 @@ def _by_pattern(values: Floats) -> Iterator[tuple[Indices, slice | Indices]]:
 
 
 def read_covariance(given: Any, names: Sequence[str]) -> Floats:
-    matrix = np.array(each_of(given, names, lambda row: numbers(row, names, absent=0.0)))
+    matrix = each_of(given, names, lambda row: numbers(row, names, absent=0.0))
     variance = matrix.diagonal()
     require(variance > 0, variance, names, "above 0, as a variance")
     correlation = matrix / np.sqrt(variance) / np.sqrt(variance)[:, None]
