@@ -1,7 +1,7 @@
 """How a model's hidden state moves, in the form that the kernels take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class ExpandedTransitions:
     initial: Floats  # over hidden states
     matrix: Floats | ByTime
     shown: Indices | None = None  # ascending; None where the two are the same
+    _ahead: dict[int, Floats] = field(default_factory=dict, init=False)  # matrices, by steps
 
     @cached_property
     def timed(self) -> bool:
@@ -82,11 +83,8 @@ class ExpandedTransitions:
         if self.packed.mixing:
             filter[0, :states] = 2 * fraction * np.exp2(exponent)
         else:
-            filter[0, :states], filter[1, :states], filter[1, states:] = (
-                2 * fraction,
-                exponent,
-                -np.inf,
-            )
+            filter[0, :states] = 2 * fraction
+            filter[1, :states], filter[1, states:] = exponent, -np.inf
         filter[BEST] = -np.inf
         np.log(weights, out=filter[BEST, :states], where=weights > 0)
         return filter
@@ -114,7 +112,3 @@ class ExpandedTransitions:
         # Not BLAS, whose rounding depends on how many rows there are.
         forecast: Floats = np.einsum("...i,ij->...j", filtered, self._ahead[steps])
         return forecast
-
-    @cached_property
-    def _ahead(self) -> dict[int, Floats]:
-        return {}

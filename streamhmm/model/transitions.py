@@ -32,7 +32,7 @@ class Transitions:
         steps = {
             state: math.ceil(stay / seconds - 1e-9) for state, stay in self.min_seconds.items()
         }
-        matrix = self._across(np.array([seconds]))[0] if self.continuous else self.matrix
+        matrix = self.across(np.array([seconds]))[0] if self.continuous else self.matrix
         return replace(
             self, matrix=matrix, continuous=False, min_steps=self.min_steps | steps, min_seconds={}
         )
@@ -51,7 +51,7 @@ class Transitions:
 
     def _by_time(self, previous: Floats, times: Floats) -> tuple[Floats, Indices]:
         gaps, matrix_of = np.unique(np.maximum(times - previous, 0), return_inverse=True)
-        matrices = self._across(gaps) if self.continuous else np.array([self.matrix] * len(gaps))
+        matrices = self.across(gaps) if self.continuous else np.array([self.matrix] * len(gaps))
         if len(self._shown) == len(self.matrix):
             return matrices, matrix_of
         progress = np.ones((len(times), len(self.matrix)), np.intp)
@@ -60,7 +60,7 @@ class Transitions:
             progress[:, state] = np.clip(times // part - previous // part, 0, _STAGES + 1)
         return self._with_helpers(matrices[matrix_of], progress), np.arange(len(times))
 
-    def _across(self, gaps: Floats) -> Floats:
+    def across(self, gaps: Floats) -> Floats:
         """exp(rates * gap) for each gap, by uniformisation, which never subtracts."""
         pace, powers = self._uniformised
         halvings = np.maximum(np.frexp(pace * gaps)[1], 0)
