@@ -98,7 +98,7 @@ def _simulation(
         gaps = data.times[data.follows] - data.times[data.follows - 1]
         model = model.at_interval(float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0)
     path = model.sample(steps, random).states
-    return model, Dataset(model.inputs, simulated_values(model, path, random), np.zeros(1, np.intp))
+    return model, Dataset(model.inputs, simulated_values(model, path, random))
 
 
 def simulated_values(model: Model, path: Indices, random: np.random.Generator) -> Floats:

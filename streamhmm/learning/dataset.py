@@ -1,7 +1,7 @@
 """Encoded readings to learn from: one or more sequences, end to end."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -24,7 +24,7 @@ _SEQUENCE_COST = 50  # in steps; a sample of many short sequences is made smalle
 class Dataset:
     inputs: Mapping[str, Input]
     values: Floats  # (steps, columns), NaN where missing
-    starts: Indices  # each sequence's first step
+    starts: Indices = field(default_factory=lambda: np.zeros(1, np.intp))  # of the sequences
     states: tuple[str, ...] = ()  # what the labels stand for
     labels: Indices | None = None
     times: Floats | None = None

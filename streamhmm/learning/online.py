@@ -110,15 +110,10 @@ class OnlineLearner:
         return Candidate(candidate, next(scores), next(scores), steps)
 
     def _dataset(self, work: list[RecentSteps]) -> Dataset:
-        values = np.frombuffer(b"".join(each.values for each in work)).reshape(
-            -1, self.running.width
-        )
-        return Dataset(
-            self.running.inputs,
-            within_limits(values),
-            np.cumsum([0, *map(len, work[:-1])]),
-            times=np.frombuffer(b"".join(each.times for each in work)),
-        )
+        times = np.frombuffer(b"".join(each.times for each in work))
+        values = np.frombuffer(b"".join(each.values for each in work)).reshape(len(times), -1)
+        starts = np.cumsum([0, *map(len, work[:-1])])
+        return Dataset(self.running.inputs, within_limits(values), starts, times=times)
 
 
 class _Stepwise:
@@ -128,12 +123,7 @@ class _Stepwise:
         size = len(model.states)
         path = np.arange(size).repeat(max(2, min(_ANCHOR_DRAWS, _MOST_CELLS // size**2)))
         values = simulated_values(model, path, np.random.default_rng(0))
-        imagined = Dataset(
-            model.inputs,
-            values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE),
-            np.zeros(1, np.intp),
-            midway=True,
-        )
+        imagined = Dataset(model.inputs, values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE), midway=True)
         self._model, self._trainer = model, Trainer(prior_of(imagined.columns(), 0.05))
         weights = np.eye(size)[path] * (_ANCHOR_STEPS * size / len(path))
         moves = _ANCHOR_STEPS * model.transition_model.matrix
