@@ -137,11 +137,8 @@ def _key(spelling: object, words: Sequence[str]) -> tuple[float, str] | None:
     """Sorts numbers by size, and then words by the alphabet."""
     text = str(spelling).strip()
     number = _number(text)
-    if (
-        text.casefold() not in NOT_MISSING
-        and text not in words
-        and (text in ("", "<NA>") or number != number)
-    ):
+    means_missing = text in ("", "<NA>") or number != number
+    if means_missing and text.casefold() not in NOT_MISSING and text not in words:
         return None
     if number is None or text.isalpha():
         return math.inf, folded(text)

@@ -68,9 +68,8 @@ def evaluate_dataset(model: Model, data: Dataset) -> Evaluation:
     known, matched = np.flatnonzero(data.labels != UNLABELLED), None
     if _are_unnamed(model, data.states):
         names, truth = data.states, data.labels[known]
-        label_of = _pairs(filtered.states[known], truth, len(model.states), len(names)).argmax(
-            axis=1
-        )
+        together = _pairs(filtered.states[known], truth, len(model.states), len(names))
+        label_of = together.argmax(axis=1)
         answers = [label_of[answer] for answer in answers]
         matched = {state: names[label] for state, label in zip(model.states, label_of, strict=True)}
     else:
@@ -116,6 +115,7 @@ class _Scorer:
         noticed = right[right.searchsorted(begins)]
         in_time = noticed < breaks[breaks.searchsorted(begins, side="right")]
         since, until = self.steps[begins[in_time]], self.steps[noticed[in_time]]
+        seconds = None if self.times is None else _mean(self.times[until] - self.times[since])
         return Score(
             accuracy=sum(found) / len(said),
             recall={
@@ -129,9 +129,7 @@ class _Scorer:
             changes=len(self.changes(said)),
             missed=int(np.count_nonzero(~in_time)),
             mean_delay=_mean(until - since),
-            mean_delay_seconds=None
-            if self.times is None
-            else _mean(self.times[until] - self.times[since]),
+            mean_delay_seconds=seconds,
         )
 
 

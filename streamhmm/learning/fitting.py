@@ -64,18 +64,15 @@ class Fit:
 
     def report(self) -> str:
         """How a model came about, for its user and for the top of its file."""
-        counts = (
-            f"{self.steps:,} steps; sequences: {self.sequences:,}; labels: {self.labelled_steps:,}"
-        )
         lines = [
-            f"Fitted to {counts}",
+            f"Fitted to {self.steps:,} steps; sequences: {self.sequences:,};"
+            f" labels: {self.labelled_steps:,}",
             f"States: {', '.join(self.model.states)}",
             f"Emissions: {self.description}",
-            *(
-                [f"Chosen from {len(self.trials)} forms, on held-out stretches"]
-                if self.trials
-                else []
-            ),
+        ]
+        if self.trials:
+            lines.append(f"Chosen from {len(self.trials)} forms, on held-out stretches")
+        lines += [
             f"Log-likelihood: {self.log_likelihood:.3f}, with the best start for this data",
             f"As saved, to join a stream midway: {self.saved_log_likelihood:.3f}",
         ]
@@ -85,20 +82,14 @@ class Fit:
         """Plain values, for JSON."""
         score = "mistakes_per_step" if self.labelled_steps else "log_likelihood_per_step"
         sign = 1 if self.labelled_steps else -1
-        return {
-            **{
-                name: value for name, value in vars(self).items() if name not in ("model", "trials")
-            },
+        plain = {key: value for key, value in vars(self).items() if key not in ("model", "trials")}
+        return plain | {
             "states": list(self.model.states),
             "inputs": list(self.model.inputs),
             "anomaly": self.model.anomaly and self.model.anomaly.model_dump(),
             "held_out": [
-                {
-                    "family": each.form.name,
-                    "states": len(each.model.states),
-                    score: sign * each.loss,
-                }
-                for each in self.trials
+                {"family": form.name, "states": len(model.states), score: sign * loss}
+                for form, model, loss, _ in self.trials
             ],
         }
 
@@ -136,9 +127,8 @@ def fit_dataset(
         raise InputError("no step has a label")
     if fold(options.family) == "classifier":
         data, start = as_scores(data)
-    return _Job(_labelled_for(data, start, options), options, on_progress or (lambda _: None)).run(
-        start
-    )
+    data = _labelled_for(data, start, options)
+    return _Job(data, options, on_progress or (lambda _: None)).run(start)
 
 
 def _labelled_for(data: Dataset, start: Model | None, options: Options) -> Dataset:

@@ -114,13 +114,10 @@ class Search:
         total = 0.0
         for column, values in zip(self.columns, data.values.T, strict=True):
             emission = model.emissions.get(column.name)
-            if (
-                isinstance(emission, Categorical)
-                and emission.bins is not None
-                and not column.is_few
-            ):
-                symbols = emission.symbols_of(values[~np.isnan(values)]).astype(np.intp)
-                total += log_widths(column, emission.bins)[symbols].sum()
+            if column.is_few or not isinstance(emission, Categorical) or emission.bins is None:
+                continue
+            symbols = emission.symbols_of(values[~np.isnan(values)]).astype(np.intp)
+            total += log_widths(column, emission.bins)[symbols].sum()
         return total
 
     def choose(
@@ -149,9 +146,8 @@ class Search:
             if (added := count - len(best.model.states)) > 2:
                 break
             trial = best_form(count)
-            if best.loss - trial.loss > added * max(
-                luck, _SHARE_OF_GAIN * (alone.loss - trial.loss)
-            ):
+            gain_needed = max(luck, _SHARE_OF_GAIN * (alone.loss - trial.loss))
+            if best.loss - trial.loss > added * gain_needed:
                 best = trial
         return best
 

@@ -174,11 +174,10 @@ class Decoder:
             past = self._lagged.follow(
                 self._expanded, back, step, evidence[row], filtered[row], time
             )
-            self.smoothed = (
-                None
-                if past is None
-                else SmoothedStep(step - back, self.model.states[past.argmax()], past)
-            )
+            if past is None:
+                self.smoothed = None
+            else:
+                self.smoothed = SmoothedStep(step - back, self.model.states[past.argmax()], past)
 
     def _keep(self, settled: list[Settled]) -> None:
         for _, _, piece, _ in settled:

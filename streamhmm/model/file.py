@@ -131,10 +131,10 @@ def _read_dwell(file: ModelFile, states: Sequence[str], min_seconds: dict[int, f
         with located(f"next: {state}"):
             if successor is False:
                 shares = (np.arange(len(states)) != index) / max(1, len(states) - 1)
+            elif isinstance(successor, str):
+                shares = distribution({successor: 1}, states)
             else:
-                shares = distribution(
-                    {successor: 1} if isinstance(successor, str) else successor, states
-                )
+                shares = distribution(successor, states)
             if shares[index]:
                 raise InputError("a state cannot follow itself; mean_dwell says how long it lasts")
         rates[index] = shares / free

@@ -206,9 +206,8 @@ class Model:
         walk(cumulative / cumulative[:, -1:], random.random(steps), path)
         path = self.expanded.show_path(path)
         columns = [column for e in self.emissions.values() for column in e.sample(path, random)]
-        return Sample(
-            path, columns[0] if len(columns) == 1 else dict(zip(self.inputs, columns, strict=True))
-        )
+        by_input = dict(zip(self.inputs, columns, strict=True))
+        return Sample(path, columns[0] if len(columns) == 1 else by_input)
 
     def bank(self, max_window: int) -> Bank:
         return Bank(self.expanded, max_window, self.states)
@@ -244,9 +243,8 @@ class Model:
 
     def sequence(self, observations: Observations, times: ArrayLike | None) -> whole.Sequence:
         values = self._encode(observations)
-        return self.encoded_sequence(
-            values, self.seconds(times, len(values)) if self.continuous else None
-        )
+        seconds = self.seconds(times, len(values)) if self.continuous else None
+        return self.encoded_sequence(values, seconds)
 
     def encoded_sequence(self, values: NDArray[Any], seconds: Floats | None) -> whole.Sequence:
         can_share = values.dtype.kind == "i" and self._by_symbol.size

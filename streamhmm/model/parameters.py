@@ -121,6 +121,5 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
 
 def by_name(names: Sequence[str], entries: Any) -> dict[str, Any]:
     """The inverse of `in_order`, with plain numbers, for a file that people read."""
-    return dict(
-        zip(names, entries.tolist() if isinstance(entries, np.ndarray) else entries, strict=True)
-    )
+    plain = entries.tolist() if isinstance(entries, np.ndarray) else entries
+    return dict(zip(names, plain, strict=True))

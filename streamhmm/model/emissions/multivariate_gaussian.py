@@ -110,9 +110,8 @@ class MultivariateGaussian(Emission):
                     gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen]).T
                     expected = (present - mean)[:, seen] @ gain.T + (mean - prior.centre)
                     filled[:size] = expected.T
-                    sums[state, :size, :size] += share.sum() * (
-                        covariance - gain @ covariance[seen]
-                    )
+                    variance_left = covariance - gain @ covariance[seen]
+                    sums[state, :size, :size] += share.sum() * variance_left
                 sums[state] += (filled * share) @ filled.T
         return sums
 

@@ -49,6 +49,5 @@ class Poisson(ScalarEmission):
     def refit(self, statistics: Floats, prior: Prior) -> Self:
         weight, events = statistics
         # A state in which nothing was counted must not rule out the first event.
-        return type(self)(
-            ratio(np.maximum(events, prior.pseudo_count * weight / (weight + 1)), weight, self.rate)
-        )
+        events = np.maximum(events, prior.pseudo_count * weight / (weight + 1))
+        return type(self)(ratio(events, weight, self.rate))
