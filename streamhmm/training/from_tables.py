@@ -1,7 +1,7 @@
 """Tables as steps to learn from."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -58,26 +58,26 @@ class TableFiles(NamedTuple):
 
     def _steps(self, table: Table, inputs: Mapping[str, Input], columns: Columns) -> FileSteps:
         values, times, streams, labels = [], [], [], []
-        has_times = bool(table.time_columns)
+        has_times = self.needs_times or bool(table.time_columns)
         for chunk in table.chunks():
             values.append(encode_inputs(inputs, chunk, columns))
             names = chunk.streams()
             streams.append(pl.repeat("default", len(chunk), eager=True) if names is None else names)
             if self.label is not None:
                 labels.append(chunk.text(self.label, NOT_MISSING))
-            if self.needs_times:
-                times.append(chunk.times())
-            elif has_times:
-                # Times only add to the report here, so unreadable ones do not stop the work.
-                has_times = False
-                with suppress(InputError):
+            if has_times:
+                try:
                     times.append(chunk.times())
-                    has_times = True
+                except InputError:
+                    if self.needs_times:
+                        raise
+                    # Times only add to the report here, so unreadable ones do not stop the work.
+                    has_times = False
         return FileSteps(
             table.name,
             np.concatenate(values),
             pl.concat(streams),
-            np.concatenate(times) if self.needs_times or has_times else None,
+            np.concatenate(times) if has_times else None,
             pl.concat(labels) if labels else None,
             np.zeros(sum(map(len, values)), np.bool_),
         )
