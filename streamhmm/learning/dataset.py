@@ -24,7 +24,8 @@ _SEQUENCE_COST = 50  # in steps; a sample of many short sequences is made smalle
 class Dataset:
     inputs: Mapping[str, Input]
     values: Floats  # (steps, columns), NaN where missing
-    starts: Indices = field(default_factory=lambda: np.zeros(1, np.intp))  # of the sequences
+    # Each sequence's first step. Unless they are given, all steps are one sequence.
+    starts: Indices = field(default_factory=lambda: np.zeros(1, np.intp))
     states: tuple[str, ...] = ()  # what the labels stand for
     labels: Indices | None = None
     times: Floats | None = None
