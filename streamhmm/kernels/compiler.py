@@ -1,12 +1,15 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+
+from streamhmm.kernels.cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -20,10 +23,10 @@ def kernel(function: _Function) -> _Function:
     """Compile on first use, and keep the machine code on disk if any folder is writable."""
     # numba notices edits to a kernel's own file only. This name covers the files it calls too.
     function.__qualname__ += f"_{_SOURCES:08x}"
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)
+    return cast(_Function, dispatcher)
 
 
 def inline(function: _Function) -> _Function:
