@@ -1,4 +1,8 @@
 # Prometheus alert rules, for a scrape job called streamhmm.
+#
+# `increase` misses what was counted before a first scrape, which is when a backlog is taken. So
+# where one event is enough to alert, the counter is also compared with its last value before the
+# window. That value is 0 if there is none, or if the daemon has restarted since.
 groups:
   - name: streamhmm
     rules:
@@ -24,19 +28,34 @@ groups:
           summary: There is no connection to the broker. /readyz gives the cause.
 
       - alert: StreamhmmReconnecting
-        expr: increase(streamhmm_broker_connections_total[15m]) > 5
+        # A daemon that keeps restarting shows one connection at every scrape.
+        expr: >-
+          increase(streamhmm_broker_connections_total[15m]) > 5
+          or changes(streamhmm_process_start_time_seconds[15m]) > 5
         labels: {severity: warning}
         annotations:
-          summary: The connection keeps breaking. Another client may have the same client id.
+          summary: The daemon keeps reconnecting or restarting. Another client may have its id.
 
       - alert: StreamhmmReadingsDropped
-        expr: increase(streamhmm_broker_dropped_total[15m]) > 0
+        expr: >-
+          increase(streamhmm_broker_dropped_total[15m]) > 0
+          or streamhmm_broker_dropped_total > (
+            last_over_time(streamhmm_broker_dropped_total[1d] offset 15m)
+            unless on (job, instance) streamhmm_process_start_time_seconds
+              != last_over_time(streamhmm_process_start_time_seconds[1d] offset 15m)
+            or 0 * streamhmm_broker_dropped_total)
         labels: {severity: critical}
         annotations:
           summary: The broker dropped readings. Raise its max_queued_messages.
 
       - alert: StreamhmmResultsRefused
-        expr: increase(streamhmm_broker_refused_total[15m]) > 0
+        expr: >-
+          increase(streamhmm_broker_refused_total[15m]) > 0
+          or streamhmm_broker_refused_total > (
+            last_over_time(streamhmm_broker_refused_total[1d] offset 15m)
+            unless on (job, instance) streamhmm_process_start_time_seconds
+              != last_over_time(streamhmm_process_start_time_seconds[1d] offset 15m)
+            or 0 * streamhmm_broker_refused_total)
         labels: {severity: critical}
         annotations:
           summary: The broker refuses our results. Check its ACL and its limit on message size.
@@ -67,7 +86,13 @@ groups:
           summary: Decoder {{ $labels.decoder }} rejects over 5% of its readings. The page says why.
 
       - alert: StreamhmmForcingPaths
-        expr: increase(streamhmm_forced_steps_total[1h]) > 0
+        expr: >-
+          increase(streamhmm_forced_steps_total[1h]) > 0
+          or streamhmm_forced_steps_total > (
+            last_over_time(streamhmm_forced_steps_total[1d] offset 1h)
+            unless on (job, instance) streamhmm_process_start_time_seconds
+              != last_over_time(streamhmm_process_start_time_seconds[1d] offset 1h)
+            or 0 * streamhmm_forced_steps_total)
         labels: {severity: warning}
         annotations:
           summary: Decoder {{ $labels.decoder }} published guesses as path. Raise its max_window.

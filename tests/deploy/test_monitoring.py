@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+import pytest
 import yaml
 from prometheus_client import generate_latest
 
@@ -17,9 +18,12 @@ from tests.support.pages import samples
 ALERTS = ROOT / "deploy/monitoring/alerts.yml"
 DASHBOARD = ROOT / "deploy/monitoring/dashboard.json"
 
+STARTED = "streamhmm_process_start_time_seconds"
+
 # Two and a half hours of a daemon in good health, a sample a minute.
 WELL = {
     'up{job="streamhmm"}': "1x150",
+    STARTED: "1x150",
     "streamhmm_healthy": "1x150",
     "streamhmm_ready": "1x150",
     "streamhmm_reload_failed": "0x150",
@@ -73,25 +77,60 @@ def test_every_metric_that_is_named_exists_and_is_documented():
     assert {name for name in served if "_process_" not in name} <= documented
 
 
+def case(name, series, at=150):
+    """At this minute the named alert fires, and no other."""
+    return {
+        "interval": "1m",
+        "input_series": [{"series": s, "values": v} for s, v in (WELL | series).items()],
+        "promql_expr_test": [
+            {
+                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                "eval_time": f"{at}m",
+                "exp_samples": [{"labels": f'{{alertname="Streamhmm{name}"}}', "value": 1}]
+                * bool(name),
+            }
+        ],
+    }
+
+
+def check(folder, cases):
+    promtool(folder, {"rule_files": [str(ALERTS)], "tests": cases}, "test", "rules")
+
+
 def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     assert [rule["alert"] for rule in rules] == [f"Streamhmm{name}" for name in FAULTS]
-    cases = [
-        {
-            "interval": "1m",
-            "input_series": [{"series": s, "values": v} for s, v in (WELL | fault).items()],
-            "promql_expr_test": [
-                {
-                    "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-                    "eval_time": "150m",
-                    "exp_samples": [{"labels": f'{{alertname="Streamhmm{name}"}}', "value": 1}]
-                    * bool(fault),
-                }
-            ],
-        }
-        for name, fault in ({"": {}} | FAULTS).items()
+    check(tmp_path, [case(name, fault) for name, fault in ({"": {}} | FAULTS).items()])
+
+
+@pytest.mark.parametrize("name", ["ReadingsDropped", "ResultsRefused", "ForcingPaths"])
+def test_what_was_counted_between_scrapes_alerts_once(tmp_path, name):
+    (counter,) = FAULTS[name]
+
+    def outage(minutes, before, after, started=2):
+        """Scrapes return at minute 80."""
+        series = {counter: (before, after), STARTED: (1, started)}
+        gap = f"x{79 - minutes} stale _x{minutes - 1} "
+        return {each: f"{old}{gap}{new}x70" for each, (old, new) in series.items()}
+
+    faults = [
+        outage(20, 0, 7),
+        outage(70, 0, 7),
+        outage(20, 9, 7),
+        outage(2, 7, 7),
+        outage(70, 3, 7, started=1),  # only Prometheus was away
+        {counter: "_x80 7x70", STARTED: "_x80 1x70"},
     ]
-    promtool(tmp_path, {"rule_files": [str(ALERTS)], "tests": cases}, "test", "rules")
+    quiet = [outage(20, 0, 0), outage(5, 0, 0), outage(2, 0, 0, started=1)]
+    cases = [case(name, fault, 81) for fault in faults] + [case("", fault) for fault in faults]
+    cases += [case("", series, 81) for series in quiet]
+    # What was counted long ago is no news, after a restart or a gap in the scrapes.
+    cases += [case("", outage(10, 7, 0), 81), case("", outage(10, 7, 7, started=1), 81)]
+    check(tmp_path, cases)
+
+
+def test_a_daemon_that_keeps_restarting_alerts_although_its_counters_stand_still(tmp_path):
+    check(tmp_path, [case("Reconnecting", {STARTED: "1+60x150"})])
 
 
 def test_the_dashboards_queries_parse(tmp_path):
