@@ -1,10 +1,9 @@
 """The SQLite file in `state_dir`: a checkpoint of every stream, and a journal since then."""
 
 import errno
-import fcntl
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -14,20 +13,20 @@ from streamhmm.engine.stream_table import Record
 from streamhmm.errors import InputError
 from streamhmm.migrations import format_1
 from streamhmm.runner.journal import FORMAT_VERSION
+from streamhmm.store.folder import FILE_NAME, Folder
 from streamhmm.store.high_water_mark import HighWaterMark, read_mark
 
 log = structlog.get_logger()
 
-FILE_NAME = "streamhmm.db"
 _MARK_NAME = "last-entry"
 
 _APPLICATION_ID = int.from_bytes(b"sHMM")
 # SQLite's two magic numbers, and what a power cut leaves of a header that was never synced.
 _LOG_STARTS = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", bytes(4), b"")
+_DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _SETTINGS = f"""
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
+    {_DURABLE}
     PRAGMA journal_size_limit = {8 << 20};
 """
 _SCHEMA = f"""
@@ -51,36 +50,79 @@ class NoRoom(InputError):
     """The disk is too full to open the store."""
 
 
+class NotInPlace(Exception):
+    """The store was deleted or replaced, and cannot be written again yet."""
+
+
 class Store:
     """A write outside `begin` and `commit` is durable when it returns."""
 
     def __init__(self, folder: Path) -> None:
         self.path, self._mark_path = folder / FILE_NAME, folder / _MARK_NAME
+        self.folder, self._files = Folder(folder), ExitStack()
+        with ExitStack() as stack, _explained(self.path):
+            stack.callback(self.close)
+            self.folder.lock()
+            last_entry = self._inspect() if self.path.exists() else None
+            self._last_entry = last_entry or 0
+            self._open("rwc", _SCHEMA if last_entry is None else "")
+            if self._db.execute("PRAGMA user_version").fetchone()[0] == 1:
+                self._upgrade()
+            stack.pop_all()
+
+    def _open(self, mode: str, schema: str = "") -> None:
+        """Any earlier connection stays until this has succeeded, as it may be the only copy."""
         with ExitStack() as stack:
-            try:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                lock = stack.enter_context((folder / "lock").open("ab"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                last_entry = self._inspect() if self.path.exists() else None
-                self._mark = HighWaterMark(self._mark_path, last_entry or 0)
-                stack.callback(self._mark.close)
-                self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
-                stack.callback(self._db.close)
-                self._db.executescript(_SETTINGS + (_SCHEMA if last_entry is None else ""))
-                if self._db.execute("PRAGMA user_version").fetchone()[0] == 1:
-                    self._upgrade()
-            except BlockingIOError:
-                raise InputError(
-                    f"state_dir {folder} is in use by another daemon, which holds its lock;"
-                    " stop that one, or give this one a state_dir and a client_id of its own"
-                ) from None
-            except OSError as error:
-                kind = NoRoom if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
-                raise kind(f"state_dir {folder}: {error.strerror}") from None
-            except WriteError as error:
-                kind = NoRoom if error.sqlite_errorname in _NO_ROOM else InputError
-                raise kind(f"{self.path}: {error}; check the disk and permissions") from None
-            self.close = stack.pop_all().close
+            mark = stack.enter_context(closing(HighWaterMark(self._mark_path, self._last_entry)))
+            uri = f"{self.path.absolute().as_uri()}?mode={mode}"
+            db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+            stack.callback(db.close)
+            db.executescript(_SETTINGS + schema)
+            _covered(db)  # the first read makes the log and its index
+            self.folder.note_opened()
+            self._files.close()
+            self._db, self._mark, self._files = db, mark, stack.pop_all()
+
+    def close(self) -> None:
+        self._files.close()
+        self.folder.unlock()
+
+    def keep_in_place(self) -> None:
+        """If our files have left `state_dir`, write them again, from the connection to them."""
+        if self.folder.is_as_we_left_it():
+            return
+        try:
+            with _explained(self.path):
+                self.folder.lock()
+                self.folder.give_way()
+                self._check_contents()
+                if not self.folder.has_our_files():
+                    self._write_again()
+                self.folder.note_written()
+        except (InputError, sqlite3.DatabaseError) as error:
+            raise NotInPlace(f"it was deleted or replaced, and {error}") from None
+
+    def _check_contents(self) -> None:
+        """What was written into our own files, as by `cp`, has destroyed what they held."""
+        self._db.execute("PRAGMA shrink_memory")  # so that the files are read, and not a cache
+        with suppress(InputError, sqlite3.DatabaseError, UnicodeDecodeError):
+            if self._verify(self._db) == self._last_entry:
+                return
+        raise InputError(f"{self.path} no longer holds what we wrote; restart the daemon")
+
+    def _write_again(self) -> None:
+        draft = self._beside("draft")
+        try:
+            draft.unlink(missing_ok=True)
+            with closing(sqlite3.connect(draft)) as copy:
+                copy.executescript("PRAGMA journal_mode = OFF;" + _DURABLE)
+                self._db.backup(copy)
+            self.folder.install(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._open("rw")
+        self._mark.write(self._last_entry)
+        log.warning("the store was deleted or replaced, so we wrote it again", path=str(self.path))
 
     def _inspect(self) -> int | None:
         """Refuse a store that we must not write to, without writing. Return as `_verify` does."""
@@ -198,6 +240,7 @@ class Store:
     def append(self, number: int, data: bytes) -> None:
         self._put_entry(number, data)
         self._mark.write(number)
+        self._last_entry = number
 
     def _put_entry(self, number: int, data: bytes) -> None:
         self._db.execute(
@@ -238,6 +281,23 @@ class Store:
     def make_room(self) -> None:
         """After a failed write, let the next one reuse the write-ahead log's space."""
         self._db.execute("PRAGMA wal_checkpoint(RESTART)")
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BlockingIOError:
+        raise InputError(
+            f"state_dir {path.parent} is in use by another daemon, which holds its lock;"
+            " stop that one, or give this one a state_dir and a client_id of its own"
+        ) from None
+    except OSError as error:
+        kind = NoRoom if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"state_dir {path.parent}: {error.strerror}") from None
+    except WriteError as error:
+        kind = NoRoom if error.sqlite_errorname in _NO_ROOM else InputError
+        raise kind(f"{path}: {error}; check the disk and permissions") from None
 
 
 def _note(db: sqlite3.Connection, name: str) -> bytes | None:

@@ -15,13 +15,14 @@ from streamhmm.engine.stream_table import Record
 from streamhmm.errors import InputError
 from streamhmm.runner.journal import Journal
 from streamhmm.runner.service_state import ServiceState
-from streamhmm.store.database import NoRoom, Store, WriteError
+from streamhmm.store.database import NoRoom, NotInPlace, Store, WriteError
 
 log = structlog.get_logger()
 
 _QUICK_WRITE = 0.003  # seconds; a slower disk is waited for in a thread
 _RECORDS_AT_ONCE = 500
 _RETRY_SECONDS = 0.5
+_WATCH_SECONDS = 1.0
 
 _Note = TypeVar("_Note")
 
@@ -35,18 +36,29 @@ class StoreJournal(Journal):
 
     def __init__(self, service: ServiceState, stopping: asyncio.Event) -> None:
         self._service, self._stopping, self._write_seconds = service, stopping, 0.0
+        self._writing = asyncio.Lock()
         self.store: Store
 
     async def __aenter__(self) -> Self:
         async def open_store() -> None:
             self.store = Store(self._service.config.service.state_dir)
 
-        await self._persist(open_store)
+        await self._retry(open_store)
         self._number = self.store.covered
+        self._watcher = asyncio.create_task(self._watch())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._watcher.cancel()
         self.store.close()
+
+    async def _watch(self) -> None:
+        """Notice a deleted store while nothing is written, as with no traffic or no broker."""
+        with suppress(Stopped):
+            while True:
+                await asyncio.sleep(_WATCH_SECONDS)
+                if self._service.engines:  # until then, a replay reads the store in a thread
+                    await self._persist(partial(asyncio.sleep, 0))
 
     def index(self, decoder: str) -> Iterable[tuple[str, int]]:
         return self.store.index(decoder)
@@ -101,11 +113,20 @@ class StoreJournal(Journal):
             await asyncio.to_thread(timed)
 
     async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
+        async def write_in_place() -> None:
+            self.store.keep_in_place()
+            await write()
+            self.store.folder.note_written()
+
+        async with self._writing:
+            await self._retry(write_in_place)
+
+    async def _retry(self, write: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
                 await write()
                 break
-            except NoRoom as error:
+            except (NoRoom, NotInPlace) as error:
                 await self._wait_to_retry(error)
             except WriteError as error:
                 self.store.roll_back()
