@@ -7,6 +7,9 @@ from contextlib import suppress
 
 from streamhmm.runner.health import Health
 
+_BEFORE_FIRST_ATTEMPT = Health().broker_problem
+_STATUS_SECONDS = 2.0
+
 
 def notify(message: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
@@ -16,15 +19,18 @@ def notify(message: str) -> None:
 
 
 async def report(health: Health) -> None:
-    """Readiness waits for the first subscription. The watchdog shows that the loop still turns."""
+    """The start ends with the first attempt to connect, so an absent broker holds up no boot.
+
+    That attempt follows the store's recovery. The watchdog shows that the loop still turns.
+    """
     if "NOTIFY_SOCKET" not in os.environ:
         return
-    interval = int(os.environ.get("WATCHDOG_USEC", 15_000_000)) / 3e6
-    while not health.connections:
-        # A broker that is not up yet is no reason to be killed.
-        notify(f"EXTEND_TIMEOUT_USEC=90000000\nSTATUS={health.broker_problem}")
+    interval = min(int(os.environ.get("WATCHDOG_USEC", 15_000_000)) / 3e6, _STATUS_SECONDS)
+    while health.broker_problem == _BEFORE_FIRST_ATTEMPT:
+        notify(f"STATUS={health.store_problem or 'recovering the store, and connecting'}")
         await asyncio.sleep(0.2)
     notify("READY=1")
     while True:
-        notify(f"WATCHDOG=1\nSTATUS={health.store_problem or health.broker_problem or 'decoding'}")
+        waiting = health.broker_problem and f"waiting for the broker: {health.broker_problem}"
+        notify(f"WATCHDOG=1\nSTATUS={health.store_problem or waiting or 'decoding'}")
         await asyncio.sleep(interval)
