@@ -1,8 +1,9 @@
-"""A real Mosquitto on a loopback port, and a plain client that shares no code with the product."""
+"""Real brokers on loopback ports, and a plain client that shares no code with the product."""
 
 import getpass
 import json
 import re
+import secrets
 import socket
 import subprocess
 import tempfile
@@ -20,6 +21,16 @@ from tests.support.needs import program
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def free_ports(count):
+    """Below those that the system hands out, which could be gone by the time a server starts."""
+    ports = set()
+    while len(ports) < count:
+        port = 10_000 + secrets.randbelow(22_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return list(ports)
 
 
 class Certificates:
@@ -42,8 +53,65 @@ class Certificates:
         return cert, key
 
 
-class Mosquitto:
-    """Runs inside a `with` block.
+class Broker:
+    """Runs inside a `with` block, once a subclass has given it a `start`."""
+
+    def __init__(self):
+        self._temporary = tempfile.TemporaryDirectory(prefix="broker-")
+        self.folder = Path(self._temporary.name)
+        self._process, self._clients = None, []
+        (self.plain_port,) = free_ports(1)
+
+    @property
+    def url(self):
+        return f"mqtt://127.0.0.1:{self.plain_port}"
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def _run(self, command, ready, **options):
+        """Returns once the log matches `ready`."""
+        with (self.folder / "log").open("w") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, **options)
+        deadline = time.monotonic() + 120
+        while not re.search(ready, self.log, re.MULTILINE):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.stop(kill=True)
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log}")
+            time.sleep(0.005)
+
+    def stop(self, *, kill=False):
+        """With `kill`, the broker has no chance to save its state."""
+        if self._process:
+            (self._process.kill if kill else self._process.terminate)()
+            self._process.wait()
+            self._process = None
+
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def client(self, *filters, **options):
+        """A connected Client, closed with the broker."""
+        self._clients.append(Client(self.plain_port, *filters, **options))
+        return self._clients[-1]
+
+    def close_clients(self):
+        while self._clients:
+            self._clients.pop().close()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop(kill=True)
+        self.close_clients()
+        self._temporary.cleanup()
+
+
+class Mosquitto(Broker):
+    """`command` may name another release. With `max_queued_messages=None`, it has its default.
 
     `port` and `url` belong to the listener that the options describe. `plain_port` always
     speaks plain MQTT, and `client()` uses it. `lines` go into the config after the defaults.
@@ -59,21 +127,19 @@ class Mosquitto:
         tls=False,
         client_certificates=False,
         websockets=False,
+        command="mosquitto",
     ):
-        self._program = program("mosquitto")
-        self._temporary = tempfile.TemporaryDirectory(prefix="mosquitto-")
-        self.folder = Path(self._temporary.name)
-        self._process, self._clients = None, []
+        self._program = program(command)
+        super().__init__()
         tls = tls or client_certificates
         self.certificates = Certificates(self.folder) if tls else None
         self._scheme = ("ws" if websockets else "mqtt") + ("s" if tls else "")
-        self.port = self.plain_port = free_port()
-        while (tls or websockets) and self.port == self.plain_port:
-            self.port = free_port()
+        self.plain_port, second_port = free_ports(2)
+        self.port = second_port if tls or websockets else self.plain_port
         settings = [
             f"user {getpass.getuser()}",  # As root it would change user and lose this folder.
             f"allow_anonymous {'false' if users else 'true'}",
-            f"max_queued_messages {max_queued_messages}",
+            "" if max_queued_messages is None else f"max_queued_messages {max_queued_messages}",
             f"persistence {'true' if persistence else 'false'}",
             f"persistence_location {self.folder}/",
             *self._access(users, acl),
@@ -110,28 +176,10 @@ class Mosquitto:
     def url(self):
         return f"{self._scheme}://127.0.0.1:{self.port}"
 
-    @property
-    def log(self):
-        return (self.folder / "log").read_text(errors="replace")
-
     def start(self):
-        with (self.folder / "log").open("w") as log:
-            command = [self._program, "-c", self.folder / "mosquitto.conf"]
-            self._process = subprocess.Popen(command, stdout=log, stderr=log)
-        deadline = time.monotonic() + 20
         # Before it listens, 2.1 says as which user it is "running".
-        while not re.search(r"mosquitto version \S+ running", self.log):
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                self.stop(kill=True)
-                raise RuntimeError(f"Mosquitto did not start:\n{self.log}")
-            time.sleep(0.005)
-
-    def stop(self, *, kill=False):
-        """With `kill`, the broker has no chance to save its state."""
-        if self._process:
-            (self._process.kill if kill else self._process.terminate)()
-            self._process.wait()
-            self._process = None
+        command = [self._program, "-c", self.folder / "mosquitto.conf"]
+        self._run(command, r"mosquitto version \S+ running")
 
     def restart(self, *, forget=False):
         """Sessions survive if `persistence` is on, unless `forget`."""
@@ -139,24 +187,6 @@ class Mosquitto:
         if forget:
             (self.folder / "mosquitto.db").unlink(missing_ok=True)
         self.start()
-
-    def signal(self, number):
-        self._process.send_signal(number)
-
-    def client(self, *filters, **options):
-        """A connected Client, closed with the broker."""
-        self._clients.append(Client(self.plain_port, *filters, **options))
-        return self._clients[-1]
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop(kill=True)
-        for client in self._clients:
-            client.close()
-        self._temporary.cleanup()
 
 
 class Message(NamedTuple):

@@ -1,29 +1,45 @@
 """Real NATS servers on loopback ports, with JetStream and MQTT, and workers to run on them."""
 
 import json
-import secrets
+import re
 import signal
-import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import cache
 from urllib.request import ProxyHandler, build_opener
 
 from streamhmm.cluster.layout import Layout
 from streamhmm.files.config import load
-from tests.support.brokers import Client
+from tests.support.brokers import Broker, Client, free_ports
 from tests.support.daemons import Daemon, eventually
 from tests.support.engines import M, config_text
-from tests.support.needs import program
+from tests.support.needs import absent, program
 
 
-def _free_ports(count):
-    """Below those that the system hands out, which could be gone by the time a server starts."""
-    ports = set()
-    while len(ports) < count:
-        port = 10_000 + secrets.randbelow(22_000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.add(port)
-    return list(ports)
+@cache
+def nats_server():
+    path = program("nats-server")
+    version = re.search(r"(\d+)\.(\d+)", subprocess.check_output([path, "-v"], text=True))
+    if tuple(map(int, version.groups())) < (2, 10):
+        absent("nats-server is older than 2.10")
+    return path
+
+
+class Nats(Broker):
+    """One server with no mappings, as a single daemon's broker."""
+
+    def __init__(self, ack_wait="30s", lines=""):
+        self._program = nats_server()
+        super().__init__()
+        self.plain_port, port = free_ports(2)
+        (self.folder / "nats.conf").write_text(
+            f'server_name: n\nlisten: "127.0.0.1:{port}"\n'
+            f'jetstream {{ store_dir: "{self.folder}" }}\n'
+            f'mqtt {{ listen: "127.0.0.1:{self.plain_port}", ack_wait: "{ack_wait}" }}\n{lines}\n'
+        )
+
+    def start(self):
+        self._run([self._program, "-c", self.folder / "nats.conf"], "Server is ready")
 
 
 class Server:
@@ -54,7 +70,7 @@ class Server:
 
     def start(self):
         with (self.folder / "log").open("w") as log:
-            command = [program("nats-server"), "-c", self.folder / "nats.conf"]
+            command = [nats_server(), "-c", self.folder / "nats.conf"]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         eventually(lambda: "Server is ready" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
@@ -92,7 +108,7 @@ class Cluster:
     def __init__(self, folder, servers=1, partitions=4, config=None, model=M, login="", **parts):
         self.folder, self.model, self.partitions, self._login = folder, model, partitions, login
         self.decoders = config or config_text(service="http = false", **parts)
-        ports = _free_ports(4 * servers)
+        ports = free_ports(4 * servers)
         self.servers = [Server(folder / f"n{n}", ports[4 * n : 4 * n + 4]) for n in range(servers)]
         self._stack, self._workers = ExitStack(), 0
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+BROKERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamhmm-brokers"
 
 
-def _absent(what):
+def absent(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(what)
 
 
@@ -17,12 +18,14 @@ def shared(relative):
     """A file of public data, which lives beside the checkout."""
     path = ROOT.parent / "shared" / relative
     if not path.exists():
-        _absent(f"../shared/{relative} is not beside the checkout")
+        absent(f"../shared/{relative} is not beside the checkout")
     return path
 
 
 def program(name):
-    path = shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin")
+    """What `.ci/brokers` has installed comes first, as it is newer than the system's."""
+    folders = [str(BROKERS / "bin"), os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]
+    path = shutil.which(name, path=os.pathsep.join(folders))
     if path is None:
-        _absent(f"{name} is not installed")
+        absent(f"{name} is not installed")
     return path
