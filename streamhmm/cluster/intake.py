@@ -26,7 +26,7 @@ _RUN_NANOSECONDS = 250_000_000
 _ROUNDING = 2000  # nanoseconds that a datetime may have lost
 _SUBJECT_BYTES = 4 << 20  # remembered
 _LONGEST_ECHO = 3000  # a server hangs up on a longer line than 4096
-_QOS_1 = b"Nmqtt-Pub:1"
+_QOS_1, _QOS_2 = b"Nmqtt-Pub:1", b"Nmqtt-Pub:2"
 _NO_LEADER = b"NATS/1.0 503"
 _NOTHING_MORE = (b"NATS/1.0 404", b"NATS/1.0 408")
 
@@ -195,7 +195,7 @@ class Intake:
         run_ends = latest = 0
         for stamp, (subject, _, headers, payload) in found:
             topic, echo, is_confirmed = self._known.get(subject) or self._learn(subject)
-            if not is_confirmed and _QOS_1 in headers:
+            if not is_confirmed and (_QOS_1 in headers or _QOS_2 in headers):
                 continue
             if stamp > run_ends:
                 if run:

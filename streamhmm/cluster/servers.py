@@ -24,7 +24,8 @@ from streamhmm.mqtt.credentials import tls_context
 log = structlog.get_logger()
 
 _REPLICAS = 3
-_MQTT_STREAMS = (subjects.LOG, "$MQTT_rmsgs", "$MQTT_sess")
+_MQTT_STREAMS = (subjects.LOG, "$MQTT_rmsgs", "$MQTT_sess", "$MQTT_qos2in", "$MQTT_out")
+_OLDEST_SERVER = (2, 10)
 _ACK_WAIT = 20 * 10**9  # nanoseconds
 _REMEDY = "put the output of streamhmm cluster-config in its config, and reload it"
 
@@ -68,6 +69,13 @@ async def connect(url: str, broker: BrokerConfig) -> NatsClient:
         if "authorization violation" in cause.lower():
             raise InputError(f"{address_of(url)} refused the login in cluster.nats") from None
         raise nats.errors.Error(f"{address_of(url)}: {cause}") from None
+    version = client.connected_server_version
+    if (version.major, version.minor) < _OLDEST_SERVER:
+        await client.close()
+        raise InputError(
+            f"the NATS server {address_of(url)} is version {version.major}.{version.minor};"
+            " a cluster needs 2.10 or later"
+        )
     return client
 
 
@@ -155,7 +163,7 @@ async def provide_partition(client: NatsClient, partition: int) -> None:
     config = {
         "durable_name": name,
         "filter_subject": subjects.log_filter(partition),
-        "ack_policy": "explicit",  # with replicas, 2.9 frees only the last of an "all"
+        "ack_policy": "explicit",  # with replicas, an "all" may free only its last message
         "ack_wait": _ACK_WAIT,
         "max_ack_pending": -1,
     }

@@ -5,7 +5,7 @@ other stream does. So that is the only log that loses nothing when a server dies
 QoS 1 message under `$MQTT.msgs.` plus its subject, and never sees one at QoS 0.
 
 A reading is therefore mapped to a subject that is already under `$MQTT.msgs.`. Every reading is
-stored there, in order, and one at QoS 1 a second time, confirmed, under the prefix twice. The
+stored there, in order, and one at QoS 1 or 2 a second time, confirmed, under the prefix twice. The
 partition is written twice, so that in both forms it is the fifth token, for one filter to match.
 """
 
@@ -21,21 +21,23 @@ ANSWER = "_streamhmm.answer"
 
 _STORED = "$MQTT.msgs"
 _TOKENS = {"": "/", "+": "*", "#": ">"}
-_ESCAPES = {".": "%2E", " ": "%20"}
+_DOT = "//"  # which no level can hold
 
 
 def subject_of(topic_filter: str) -> str:
     levels = topic_filter.split("/")
-    if any(character in topic_filter for character in _ESCAPES) or {"*", ">"} & {*levels}:
+    if " " in topic_filter or {"*", ">"} & {*levels}:
         raise InputError(
             f"NATS cannot carry the topic {quoted(topic_filter)}:"
-            " it allows no dot or space, and no level that is * or >"
+            " it allows no space, and no level that is * or >"
         )
-    return ".".join(_TOKENS.get(level, level) for level in levels)
+    return ".".join(_TOKENS.get(level, level.replace(".", _DOT)) for level in levels)
 
 
 def topic_of(subject: str) -> str:
-    return "/".join("" if token == "/" else token for token in subject.split("."))
+    return "/".join(
+        "" if token == "/" else token.replace(_DOT, ".") for token in subject.split(".")
+    )
 
 
 def when_stored(topic: str) -> str:
@@ -58,14 +60,10 @@ def from_log(stored: str) -> tuple[str, bool]:
 
 
 def escaped(message: Outgoing) -> Outgoing:
-    """A stream named by a payload may hold a dot or a space, and NATS would hang up on it."""
+    """A stream named by a payload may hold a space, and NATS would hang up on it."""
     topic = message.topic
-    for character, escape in _ESCAPES.items():
-        topic = topic.replace(character, escape)
-    return message if topic == message.topic else replace(message, topic=topic)
+    return replace(message, topic=topic.replace(" ", "%20")) if " " in topic else message
 
 
 def unescaped(topic: str) -> str:
-    for character, escape in _ESCAPES.items():
-        topic = topic.replace(escape, character)
-    return topic
+    return topic.replace("%20", " ")

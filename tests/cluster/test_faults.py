@@ -65,12 +65,12 @@ def shared_evenly(workers):
 
 
 def is_replicated(cluster):
-    """Every server has the three MQTT streams, the bucket and the journals, as one of three."""
+    """Every server has the five MQTT streams, the bucket and the journals, as one of three."""
     copies = [
         [each["config"]["num_replicas"] for each in server.streams().values()]
         for server in cluster.servers
     ]
-    return copies == [[3] * (4 + PARTITIONS)] * 3
+    return copies == [[3] * (6 + PARTITIONS)] * 3
 
 
 def leader_of_the_log(cluster):

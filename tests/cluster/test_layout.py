@@ -27,6 +27,7 @@ def layout_of(*topics, input="", decoder=""):
     [
         (["s/{stream}", "s/{stream}", "t/+/{stream}/#"], ""),
         (["s/{stream}/a", "s/{stream}/+", "{stream}/temperature"], ""),
+        (["v1.2/{stream}", "v1/2/{stream}"], ""),
         (["s/one", "t/{stream}"], "d"),
         (["s/{stream}", "s/one", "t/{stream}"], "de"),
         (["s/{stream}/+", "s/+/{stream}"], "de"),
@@ -50,8 +51,7 @@ def test_shared_availability_keeps_a_decoder_whole_and_those_that_share_its_topi
         ("$SYS/{stream}", "NATS's own"),
         ("{stream}/status", "also matches streamhmm/status"),
         ("+/+/{stream}/state", "also matches streamhmm/d/"),
-        ("v1.2/{stream}", "no dot or space"),
-        ("living room/{stream}", "no dot or space"),
+        ("living room/{stream}", "no space"),
         ("a/*/{stream}", "no level that is"),
     ],
 )
@@ -79,7 +79,7 @@ def test_the_command(tmp_path, table, status, words):
 
 @pytest.mark.parametrize(
     ("topic", "status", "words"),
-    [("v1.2/{stream}", 2, "no dot or space"), ("s/one", 0, "not spread over partitions")],
+    [("v1 2/{stream}", 2, "no space"), ("s/one", 0, "not spread over partitions")],
 )
 def test_check_says_what_a_cluster_makes_of_the_topics(tmp_path, topic, status, words):
     (tmp_path / "model.toml").write_text(M)

@@ -1,11 +1,15 @@
 """Workers as processes, against one real NATS server."""
 
+import asyncio
 import json
 import time
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from streamhmm.cluster import servers
+from streamhmm.config.broker import BrokerConfig
+from streamhmm.errors import InputError
 from tests.support.brokers import Certificates, free_port
 from tests.support.daemons import beliefs, eventually, wait_for
 from tests.support.engines import ABB, GAUSSIANS, M, config_text, joined_path, payloads
@@ -164,9 +168,42 @@ def test_what_topics_cannot_split_is_served_whole(tmp_path):
         client = cluster.client("streamhmm/#")
         for value in "abb":
             client.publish("bus", json.dumps({"id": "room 1.2", "v": value}))
-        assert beliefs(client, 3, stream="room%201%2E2") == ABB
-        client.publish("streamhmm/d/room%201%2E2/command", "end")
-        assert joined_path(wait_for(client, "path", 1, stream="room%201%2E2")) == {1: ["s1"] * 3}
+        assert beliefs(client, 3, stream="room%201.2") == ABB
+        client.publish("streamhmm/d/room%201.2/command", "end")
+        assert joined_path(wait_for(client, "path", 1, stream="room%201.2")) == {1: ["s1"] * 3}
+
+
+def test_qos_2_counts_once_and_dots_stay_in_topics_and_names(tmp_path):
+    names = [f"10.0.{number}." for number in range(12)]  # some in each partition
+    with Cluster(tmp_path, topic="v1.2/{stream}") as cluster:
+        cluster.start().worker()
+        client, raw = cluster.client("streamhmm/#"), cluster.client("v1.2/#")
+        for name in names:
+            for qos, value in zip((2, 0, 2), "abb", strict=True):
+                client.publish(f"v1.2/{name}", value, qos)
+            client.publish(f"streamhmm/d/{name}/command", "end", qos=2)
+        for name in names:
+            assert joined_path(wait_for(client, "path", 1, stream=name)) == {1: ["s1"] * 3}
+            assert beliefs(client, 3, stream=name) == ABB
+        raw.wait_for(lambda got: len(got) >= 3 * len(names))
+        assert sorted(each.topic for each in raw.messages) == sorted(
+            3 * [f"v1.2/{n}" for n in names]
+        )
+
+
+async def test_a_server_before_2_10_is_refused():
+    async def greet(reader, writer):
+        writer.write(b'INFO {"version":"2.9.10","max_payload":1024}\r\n')
+        await reader.readuntil(b"PING\r\n")
+        writer.write(b"PONG\r\n")
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as old:
+        with pytest.raises(InputError, match=r"is version 2\.9; a cluster needs 2\.10"):
+            await servers.connect(
+                f"nats://127.0.0.1:{old.sockets[0].getsockname()[1]}", BrokerConfig()
+            )
 
 
 def test_home_assistant_is_told_again_when_it_starts(tmp_path):
