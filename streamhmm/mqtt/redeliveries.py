@@ -1,127 +1,125 @@
-"""Recognises messages that a broker sends again because it missed our acknowledgement."""
+"""Recognises messages that a broker sends again. In doubt a message is new.
+
+Packet ids decide while the broker numbers them with one counter (`packet_ids`). Otherwise order
+and content do (`history`).
+"""
 
 import struct
-from array import array
-from typing import Self
-from zlib import crc32
+from itertools import compress
+from typing import Literal, Self
 
-import numpy as np
-from numpy.typing import NDArray
+import msgspec
 
+from streamhmm.mqtt.checksums import checksums_of
+from streamhmm.mqtt.history import History, HistoryState
+from streamhmm.mqtt.overtaking import Overtaking
+from streamhmm.mqtt.packet_ids import IdState, Numbering, PacketIds
 from streamhmm.protocol.messages import Incoming
 
-_IDS = 65535  # Packet ids run from 1 to this, then start again.
-_HALF = _IDS // 2
-_LONGEST_SPAN = _IDS - 1
-_LOW_IDS = 16
-_RARE = 16  # A checksum that so few ids have does not meet its own id by chance.
-_STEPS_THAT_SHOW_A_COUNTER = 8
-_SKIPPED, _BLANK = 0, 1  # Checksums of an id that we never saw, and of a message with no topic.
-_HEADER = struct.Struct("<HHHQ?Q")
+# Format 1: the newest id, the number of checksums that follow, reach, steps, reuse and dropped.
+_FORMAT_1 = struct.Struct("<HHHQ?Q")
+
+
+class _SavedRedeliveries(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal[2]
+    ids: IdState
+    history: HistoryState
+    overtaking: Overtaking
+
+
+# Read as format 1, this start would give a reach below the least there is.
+_MARK = b"mqtt\0\0"
 
 
 class Redeliveries:
-    """A pure function of the calls made to it, so replaying a journal restores it.
-
-    Mosquitto numbers a session's messages with a counter, and repeats one with its number and
-    the DUP flag. Other brokers take the lowest free id, and there an equal reading under the same
-    id may be new. Once ids have fallen back like that, every message passes until they have
-    counted up for half their range: a duplicate does less harm than a loss.
-    """
+    """A pure function of the calls made to it, so replaying a journal restores it."""
 
     def __init__(self) -> None:
-        self.dropped = 0  # Messages that the broker numbered and never sent, in all sessions.
-        self._checksums = array("I", bytes(4 * _IDS))  # By id modulo _IDS.
-        self._newest = 0
-        self._span = 0  # How many ids, up to the newest, have a checksum from this lap.
-        self._reach = _HALF  # How far behind the newest an id is taken to be old.
-        self._steps = 0  # How often ids have gone up by one since they last fell back.
-        self._reuses_ids = False
+        self._ids = PacketIds(IdState())
+        self._forget_contents()
+
+    @property
+    def dropped(self) -> int:
+        """Messages that the broker numbered and never sent, in all sessions."""
+        return self._ids.dropped
+
+    @property
+    def rollbacks(self) -> int:
+        """How often the broker has come back as it was at an earlier time."""
+        return self._ids.rollbacks
 
     def connected(self, session_present: bool) -> None:
-        self._reach = _HALF
+        self._ids.connected(session_present)
         if not session_present:
-            self._newest = self._span = self._steps = 0
-            self._reuses_ids = False
+            self._forget_contents()
+        self._history.connected()
+        self._overtaking.connected()
 
     def sift(self, batch: list[Incoming]) -> list[Incoming]:
-        """The messages that are new, without the blank copies that `Link.subscribe` can cause."""
-        fresh, checksums = [], self._checksums
-        for message in batch:
-            if packet_id := message.packet_id:
-                checksum = crc32(message.payload, crc32(message.topic.encode(), _BLANK))
-                if message.duplicate and self._has_seen(packet_id, checksum):
-                    continue
-                if packet_id == self._newest + 1:
-                    self._span += 1
-                    self._steps += 1
-                    self._newest = packet_id
-                elif not (message.duplicate and self._fills_gap(packet_id)):
-                    self._jump(packet_id)
-                    self._newest = packet_id
-                checksums[packet_id % _IDS] = checksum
-            if message.topic:
-                fresh.append(message)
-        return fresh
+        """The messages that are new, without the blank copies that `Link.subscribe` can cause.
+
+        Sets `late` on those that newer ones have overtaken.
+        """
+        numbered = [message for message in batch if message.packet_id]
+        if numbered and (repeats := {id(numbered[place]) for place in self._repeats(numbered)}):
+            batch = [message for message in batch if id(message) not in repeats]
+        return [message for message in batch if message.topic]
 
     def dump(self) -> bytes:
-        span = min(self._span, _LONGEST_SPAN)
-        header = _HEADER.pack(
-            self._newest, span, self._reach, self._steps, self._reuses_ids, self.dropped
-        )
-        return header + self._ring()[self._slots(self._newest, span)].astype("<u4").tobytes()
+        saved = _SavedRedeliveries(2, self._ids.state(), self._history.state(), self._overtaking)
+        return _MARK + msgspec.msgpack.encode(saved, order="deterministic")
 
     @classmethod
     def load(cls, dumped: bytes) -> Self:
+        """Raises msgspec.DecodeError if it is not what `dump` gave, in this or an older format."""
         self = cls()
-        header = _HEADER.unpack_from(dumped)
-        self._newest, self._span, self._reach, self._steps, self._reuses_ids, self.dropped = header
-        checksums = np.frombuffer(dumped, "<u4", self._span, _HEADER.size)
-        self._ring()[self._slots(self._newest, self._span)] = checksums
+        try:
+            if not dumped.startswith(_MARK):
+                self._ids = PacketIds(_from_format_1(dumped))
+                return self
+            saved = msgspec.msgpack.decode(dumped[len(_MARK) :], type=_SavedRedeliveries)
+            self._ids, self._history = PacketIds(saved.ids), History(saved.history)
+            self._overtaking = saved.overtaking
+        except (ValueError, struct.error) as error:
+            raise msgspec.DecodeError(f"the record of packet ids: {error}") from None
         return self
 
-    @property
-    def _trusted(self) -> bool:
-        return not self._reuses_ids or self._steps >= _HALF
+    def _repeats(self, messages: list[Incoming]) -> set[int]:
+        ids = [message.packet_id for message in messages]
+        topics, checksums = checksums_of(messages)
+        was_counter = self._ids.numbering is Numbering.COUNTER
+        repeats = self._ids.repeats(messages, ids, checksums)
+        if self._ids.numbering is Numbering.COUNTER:
+            if not was_counter:
+                self._forget_contents()
+            return repeats
 
-    def _has_seen(self, packet_id: int, checksum: int) -> bool:
-        behind = (self._newest - packet_id) % _IDS
-        if behind >= min(self._span, _LONGEST_SPAN) or not self._trusted:
-            return False
-        if self._checksums[packet_id % _IDS] not in (checksum, _BLANK):
-            return False
-        # While it sends a large backlog, Mosquitto can fall more than half a lap behind our
-        # acknowledgements. An id that far back is instead ahead only if the broker has dropped
-        # messages. Where it has been doing so, the content decides.
-        if behind >= self._reach:
-            lap = self._ring()[self._slots(self._newest, min(self._span, _LONGEST_SPAN))]
-            if _SKIPPED in lap and not 0 < np.count_nonzero(lap == checksum) <= _RARE:
-                return False
-        self._reach = max(behind, _HALF)
-        return True
+        self._overtaking.mark(messages, ids, topics)
+        # Retained messages and blank copies have no fixed place in the order.
+        in_order = [not each.retain and each.topic != "" for each in messages]
+        for place in repeats:
+            in_order[place] = False
+        if not self._ids.is_trusted:
+            places = list(compress(range(len(ids)), in_order))
+            others = list(compress(messages, in_order)), list(compress(checksums, in_order))
+            flagged = self._ids.numbering is Numbering.REUSED
+            for found in self._history.repeats(*others, flagged=flagged):
+                repeats.add(places[found])
+                in_order[places[found]] = False
+        if not all(in_order):
+            ids, topics, checksums = (
+                [*compress(each, in_order)] for each in (ids, topics, checksums)
+            )
+        self._history.add(ids, topics, checksums)
+        return repeats
 
-    def _fills_gap(self, packet_id: int) -> bool:
-        """Mosquitto may drop a packet that it counts as sent, and repeats it when we reconnect."""
-        is_recent = (self._newest - packet_id) % _IDS < min(self._span, _HALF)
-        return is_recent and self._trusted and self._checksums[packet_id % _IDS] == _SKIPPED
+    def _forget_contents(self) -> None:
+        self._history, self._overtaking = History(HistoryState()), Overtaking()
 
-    def _jump(self, packet_id: int) -> None:
-        self._reach = _HALF
-        ahead = (packet_id - self._newest) % _IDS
-        # A pool of ids that had grown past half their range also comes back to its first.
-        fell_back = not 0 < ahead <= _HALF or (packet_id == 1 and ahead > 1)
-        if not self._span or fell_back:
-            self._reuses_ids = not self._trusted or (self._span > 0 and packet_id <= _LOW_IDS)
-            self._span, self._steps = 1, 0
-            return
-        self._span += ahead
-        self._ring()[self._slots(packet_id, ahead)] = _SKIPPED
-        if self._trusted and self._steps >= _STEPS_THAT_SHOW_A_COUNTER:
-            self.dropped += ahead - 1
 
-    def _ring(self) -> NDArray[np.uint32]:
-        return np.frombuffer(self._checksums, np.uint32)
-
-    @staticmethod
-    def _slots(last: int, count: int) -> NDArray[np.intp]:
-        return np.arange(last - count + 1, last + 1) % _IDS
+def _from_format_1(dumped: bytes) -> IdState:
+    newest, span, reach, steps, reuses_ids, dropped = _FORMAT_1.unpack_from(dumped)
+    if len(checksums := dumped[_FORMAT_1.size :]) != 4 * span:
+        raise ValueError("it has the wrong length")
+    numbering = Numbering.REUSED if reuses_ids else Numbering.COUNTING
+    return IdState(numbering, newest, checksums, reach, steps, dropped=dropped)

@@ -2,6 +2,7 @@ import random
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.mqtt import Redeliveries, connect
@@ -62,6 +63,7 @@ def test_a_dropped_message_that_comes_after_all_counts_once_and_hides_no_repeat(
     redeliveries.sift(counted(0, 50) + counted(52, 60))
     for late in (counted(50, 52, True), []):
         redeliveries.connected(session_present=True)
+        late = [replace(message, late=True) for message in late]
         assert redeliveries.sift(counted(50, 52, True) + counted(55, 60, True)) == late
     assert len(redeliveries.sift(counted(60, 70))) == 10
     assert redeliveries.dropped == 2
