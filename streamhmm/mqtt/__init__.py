@@ -9,6 +9,7 @@ from streamhmm.mqtt.credentials import check_credentials
 from streamhmm.mqtt.errors import AnswerLost, LinkError
 from streamhmm.mqtt.link import Link
 from streamhmm.mqtt.redeliveries import Redeliveries
+from streamhmm.mqtt.refusals import Refusals
 
 __all__ = [
     "AnswerLost",
@@ -16,6 +17,7 @@ __all__ = [
     "Link",
     "LinkError",
     "Redeliveries",
+    "Refusals",
     "check_credentials",
     "connect",
 ]

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import aiomqtt
+import structlog
 from msgspec.structs import replace
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -20,14 +21,22 @@ from streamhmm.mqtt.errors import LinkError, from_socket_error
 from streamhmm.mqtt.inbox import RECEIVE_MAXIMUM
 from streamhmm.mqtt.internals import MqttClient
 from streamhmm.mqtt.link import Link
+from streamhmm.mqtt.refusals import Refusals
 from streamhmm.protocol.messages import Outgoing
 
 _NEVER_EXPIRES = 0xFFFFFFFF
 _FALLBACK_SECONDS = 3.0  # amqtt meets MQTT 5 with silence.
-_TEMPORARY_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
+_TEMPORARY_REFUSALS = (
+    "Server unavailable",
+    "Server busy",
+    "Connection rate exceeded",
+    "Quota exceeded",
+)
 _LOGIN_REFUSALS = ("Not authorized", "Bad user name or password")
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 class _Declined(LinkError):
@@ -45,12 +54,15 @@ async def connect(
     will: Outgoing | None = None,
     persistent: bool = False,
     timeout: float = 10.0,
+    refusals: Refusals | None = None,
 ) -> AsyncIterator[Link]:
     """Connect, or raise LinkError; a password or TLS file that cannot be used is an InputError.
 
     A persistent session has the configured client id and never expires. Any other is clean and
-    has an id of its own. Leaving by an exception lets the broker publish the will.
+    has an id of its own. Leaving by an exception lets the broker publish the will. A caller that
+    sends unconfirmed messages again gives the same `refusals` each time.
     """
+    refusals = refusals or Refusals()
     protocol = "3.1.1" if config.embedded or config.protocol == "3.1.1" else "5"
     async with AsyncExitStack() as stack:
         while True:
@@ -58,7 +70,7 @@ async def connect(
             may_fall_back = protocol == "5" and config.protocol == "auto"
             connack_timeout = min(timeout, _FALLBACK_SECONDS) if may_fall_back else timeout
             try:
-                opening = _opened(client, protocol, config.keepalive, connack_timeout)
+                opening = _opened(client, protocol, config.keepalive, connack_timeout, refusals)
                 link = await stack.enter_async_context(opening)
                 break
             except _Declined as declined:
@@ -70,22 +82,28 @@ async def connect(
                     will = replace(will, qos=0)
                 else:
                     raise
+        if persistent and link.session_seconds not in (None, _NEVER_EXPIRES):
+            log.warning(
+                "the broker limits our session's life, so a longer absence loses its readings",
+                seconds=link.session_seconds,
+            )
         yield link
         await link.disconnect()
 
 
 @asynccontextmanager
 async def _opened(
-    client: MqttClient, protocol: str, keepalive: float, connack_timeout: float
+    client: MqttClient, protocol: str, keepalive: float, connack_timeout: float, refusals: Refusals
 ) -> AsyncIterator[Link]:
     try:
         async with asyncio.timeout(client.timeout):
             stream, tcp, connect_packet = await _in_thread(client.dial, client.release)
     except OSError as error:
+        refusals.unreachable()
         raise from_socket_error(error) from None
     with ExitStack() as stack:
         stack.callback(client.release)
-        link = Link(client, protocol, stream, tcp)
+        link = Link(client, protocol, stream, tcp, refusals)
         stack.callback(link.close)
         try:
             connack = await link.open(connect_packet, keepalive, connack_timeout)

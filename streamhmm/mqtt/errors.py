@@ -18,7 +18,7 @@ class LinkError(Exception):
 
 
 class AnswerLost(LinkError):
-    """We hung up on a broker that is well, because only a new connection makes up for it."""
+    """The broker is well, but an answer will not come on this connection. Make another at once."""
 
 
 def from_socket_error(error: OSError) -> LinkError:

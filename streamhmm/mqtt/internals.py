@@ -6,7 +6,8 @@ moves the bytes.
 """
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, cast
 
@@ -61,6 +62,17 @@ class MqttClient(aiomqtt.Client):
         """Pass on the answer that `subscribe` or `unsubscribe` is waiting for."""
         self._paho._in_packet.update(command=header, packet=body, remaining_length=len(body))
         self._paho._packet_handle()
+
+    @contextmanager
+    def one_write(self) -> Iterator[None]:
+        """The control packets that are made meanwhile go out together."""
+        packets: list[bytes] = []
+        send, self.send = self.send, packets.append
+        try:
+            yield
+        finally:
+            self.send = send
+            send(b"".join(packets))
 
     def ping(self) -> None:
         self._paho._send_pingreq()

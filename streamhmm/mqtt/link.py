@@ -17,13 +17,15 @@ from paho.mqtt.client import (
     MQTTv311,
 )
 
+from streamhmm.errors import quoted
 from streamhmm.mqtt import internals
 from streamhmm.mqtt.channel import Channel
-from streamhmm.mqtt.errors import LinkError
+from streamhmm.mqtt.errors import AnswerLost, LinkError
 from streamhmm.mqtt.inbox import Inbox
 from streamhmm.mqtt.keepalive import Keepalive
 from streamhmm.mqtt.outbox import Outbox
 from streamhmm.mqtt.reader import PacketReader
+from streamhmm.mqtt.refusals import Refusals
 from streamhmm.mqtt.subscriptions import Subscriptions
 from streamhmm.protocol.messages import Incoming, Outgoing
 
@@ -44,21 +46,26 @@ class Link:
     """
 
     def __init__(
-        self, client: internals.MqttClient, protocol: str, stream: Any, tcp: socket.socket
+        self,
+        client: internals.MqttClient,
+        protocol: str,
+        stream: Any,
+        tcp: socket.socket,
+        refusals: Refusals,
     ) -> None:
         self.protocol = protocol
         self.session_present = False
         self._version = MQTTv5 if protocol == "5" else MQTTv311
-        self._client = client
+        self._client, self._refusals = client, refusals
         self._loop = asyncio.get_running_loop()
         self._inbox = Inbox()
-        self._outbox = Outbox(client, None)
+        self._outbox = Outbox(client, None, refusals)
         self._subscriptions = Subscriptions(client)
         self._reader = PacketReader(
             protocol == "5", self._on_packet, self._subscriptions.blank_if_copy
         )
         self._channel = Channel(
-            stream, tcp, on_data=self._on_data, on_room=self._on_progress, on_lost=self._lose
+            stream, tcp, on_data=self._on_data, on_room=self._on_progress, on_lost=self._on_hang_up
         )
         client.send = self._channel.write
         self._connack: internals.Connack | None = None
@@ -70,6 +77,11 @@ class Link:
         )
         self._awaiting_answers = self._reads = 0
         self._woken = self._leaving = False
+
+    @property
+    def session_seconds(self) -> int | None:
+        """How long the broker keeps our session, if it has overruled what we asked for."""
+        return getattr(self._connack and self._connack.properties, "SessionExpiryInterval", None)
 
     @property
     def backlog(self) -> bool:
@@ -280,19 +292,25 @@ class Link:
             version = self._version if len(body) > 2 else MQTTv311
             self._connack = internals.decode_connack(header, body, version)
             self.session_present = bool(self._connack.flags & 1)
-            self._outbox = Outbox(self._client, self._connack.properties)
+            self._outbox = Outbox(self._client, self._connack.properties, self._refusals)
         elif kind == DISCONNECT:
             reason = str(internals.decode_disconnect(header, body, self._version).reason or "")
             cause_text = f"the broker disconnected us: {reason or 'no reason given'}"
             if reason == "Session taken over":
-                cause_text += "; another client uses our client_id"
-            self._lose(LinkError(cause_text, refused=reason == "Not authorized"))
+                self._lose(LinkError(f"{cause_text}; another client uses our client_id"))
+            self._on_hang_up(LinkError(cause_text, refused=reason == "Not authorized"))
         elif not self._connack:
             self._lose(LinkError("the answer is not MQTT; check the scheme and the port in url"))
 
     def _on_late_change(self, change: asyncio.Task[None]) -> None:
         if not change.cancelled() and isinstance(error := change.exception(), LinkError):
             self._lose(error)
+
+    def _on_hang_up(self, error: LinkError) -> None:
+        is_unexpected = self._connack and not (self._error or self._leaving)
+        if is_unexpected and (message := self._outbox.hung_up()):
+            error = AnswerLost(f"{error}, in answer to a message on {quoted(message.topic)}")
+        self._lose(error)
 
     def _lose(self, error: LinkError) -> LinkError:
         self._error = self._error or error

@@ -8,8 +8,12 @@ identifiers do, wherever in the broker's queue it is. Each step is one packet, a
 2. The old filters get the identifier RETIRED, whose copies are never kept.
 3. The new filters lose their identifier.
 4. The old filters go.
+
+Without identifiers, the packets that add the new filters and remove the old go in one write.
+Mosquitto 2.1, which sends copies under MQTT 3.1.1 too, then takes no message between them.
 """
 
+import asyncio
 import math
 import random
 from typing import cast
@@ -31,6 +35,7 @@ _RETIRED = 1
 _IDENTIFIERS = range(_RETIRED + 1, 1 << 28)
 _IDENTIFIER_PROPERTY = 0x0B
 _REMEMBERED_CHANGES = 64
+_AT_ONCE = 8  # AWS IoT takes no more filters in a packet. Only steps 1 and 2 cannot be split.
 
 log = structlog.get_logger()
 
@@ -45,16 +50,16 @@ class Subscriptions:
     async def change(self, wanted: list[str], previous: list[str], *, identifiers: bool) -> None:
         unwanted = [each for each in previous if each not in wanted]
         old = [each for each in unwanted if any(overlap(each, other) for other in wanted)]
+        new = [each for each in wanted if any(overlap(each, other) for other in old)]
         if old and identifiers:
-            await self._retire(old, wanted)
-        if wanted:
-            codes = await self._subscribe([(each, 1) for each in wanted])
-            _raise_refusals(wanted, codes)
-            for each, code in zip(wanted, codes, strict=False):
-                if code == 0:
-                    log.warning("the broker grants only QoS 0; readings can be lost", topic=each)
-        if unwanted:
-            await self._client.unsubscribe(unwanted, timeout=math.inf)
+            await self._retire(old, new)
+        elif old:
+            await self._add([each for each in wanted if each not in new])
+            await self._swap(old, new)
+            wanted, unwanted = [], [each for each in unwanted if each not in old]
+        await self._add(wanted)
+        for group in _groups(unwanted):
+            await self._client.unsubscribe(group, timeout=math.inf)
 
     def blank_if_copy(self, message: Incoming, packed_properties: bytes) -> None:
         """A copy keeps only its packet id, which must be acknowledged in its turn."""
@@ -82,8 +87,26 @@ class Subscriptions:
         self._copies_to_come = sum(matches(each, message.topic) for each in filters) - 1
         return False
 
-    async def _retire(self, old: list[str], wanted: list[str]) -> None:
-        new = [each for each in wanted if any(overlap(each, other) for other in old)]
+    async def _add(self, filters: list[str]) -> None:
+        for group in _groups(filters):
+            _check_grants(group, await self._subscribe([(each, 1) for each in group]))
+
+    async def _swap(self, old: list[str], new: list[str]) -> None:
+        additions = [self._subscribe([(each, 1) for each in group]) for group in _groups(new)]
+        removals = [self._client.unsubscribe(group, timeout=math.inf) for group in _groups(old)]
+        async with asyncio.TaskGroup() as tasks:
+            with self._client.one_write():
+                answers = [tasks.create_task(each) for each in additions]
+                for each in removals:
+                    tasks.create_task(each)
+                await asyncio.sleep(0)  # Each sends its packet before it first waits.
+        try:
+            _check_grants(new, [code for answer in answers for code in answer.result()])
+        except LinkError:
+            await self._add(old)
+            raise
+
+    async def _retire(self, old: list[str], new: list[str]) -> None:
         identifier = random.choice(_IDENTIFIERS)
         if len(self._filters_of) == _REMEMBERED_CHANGES:
             del self._filters_of[next(iter(self._filters_of))]
@@ -106,6 +129,17 @@ class Subscriptions:
     ) -> list[ReasonCode]:
         codes = await self._client.subscribe(requests, properties=properties, timeout=math.inf)
         return cast(list[ReasonCode], codes)
+
+
+def _groups(filters: list[str]) -> list[list[str]]:
+    return [filters[start : start + _AT_ONCE] for start in range(0, len(filters), _AT_ONCE)]
+
+
+def _check_grants(filters: list[str], codes: list[ReasonCode]) -> None:
+    _raise_refusals(filters, codes)
+    for each, code in zip(filters, codes, strict=False):
+        if code == 0:
+            log.warning("the broker grants only QoS 0; readings can be lost", topic=each)
 
 
 def _raise_refusals(filters: list[str], codes: list[ReasonCode]) -> None:
