@@ -7,6 +7,7 @@ twice, or it holds many changes of value. Anything less is doubt, and the readin
 """
 
 from array import array
+from itertools import compress
 from typing import Annotated
 
 import msgspec
@@ -66,15 +67,43 @@ class History:
         if len(self._ids) - self._earlier > _OF_THIS_CONNECTION + _TRIMMED_AT_ONCE:
             self._forget(self._earlier, len(self._ids) - _OF_THIS_CONNECTION)
 
-    def repeats(self, messages: list[Incoming], checksums: list[int], *, flagged: bool) -> set[int]:
-        """The places of those that have come before. `flagged`: the broker sets DUP on repeats."""
-        unflagged = not flagged and self._pause_left > 0
+    def add_new(
+        self, messages: list[Incoming], topics: list[int], checksums: list[int], *, flagged: bool
+    ) -> set[int]:
+        """Gives the places of the others. `flagged`: the broker sets DUP on its repeats."""
+        ids, found, start = [message.packet_id for message in messages], set[int](), 0
+        while start < len(ids):
+            unflagged = not flagged and self._pause_left > 0
+            # As a connection opens, aedes sends new messages both at once and from its queue.
+            if unflagged and self._is_first_again(checksums[start]):
+                self._ids[-1] = ids[start]
+                found.add(start)
+                start += 1
+                continue
+            part = slice(start, _first_reuse(ids, start) if unflagged else len(ids))
+            if unflagged and not start and checksums[:1] == checksums[1:2]:
+                part = slice(0, 1) if len(self._ids) == self._earlier else part
+            columns = [ids[part], topics[part], checksums[part]]
+            if repeats := self._repeats(messages[part], checksums[part], unflagged):
+                found.update([start + place for place in repeats])
+                is_new = [place not in repeats for place in range(part.stop - start)]
+                columns = [list(compress(column, is_new)) for column in columns]
+            self.add(*columns)
+            start = part.stop
+        return found
+
+    def _is_first_again(self, checksum: int) -> bool:
+        """Only at the head of aedes's queue can the two copies get different ids."""
+        is_second = len(self._ids) == self._earlier + 1 and self._checksums[-1] == checksum
+        return is_second and self._is_telling(self._earlier, self._earlier + 1)
+
+    def _repeats(self, messages: list[Incoming], checksums: list[int], unflagged: bool) -> set[int]:
         places = [place for place, each in enumerate(messages) if unflagged or each.duplicate]
         if not places:
             return set()
         ids = [messages[place].packet_id for place in places]
         contents = [checksums[place] for place in places]
-        known = np.array(self._ids, np.uint32)[: None if flagged else self._earlier]
+        known = np.array(self._ids, np.uint32)
         found, at = set[int](), 0
         while at < len(places):
             # Acknowledgements go in order, so after one repeat the next in the history is due.
@@ -137,3 +166,12 @@ class History:
                 del column[start:stop]
             if self._expected is not None and self._expected.start >= start:
                 self._expected = None
+
+
+def _first_reuse(ids: list[int], start: int) -> int:
+    seen = set()
+    for place in range(start, len(ids)):
+        if ids[place] in seen:
+            return place
+        seen.add(ids[place])
+    return len(ids)

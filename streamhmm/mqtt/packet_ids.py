@@ -19,7 +19,7 @@ from streamhmm.protocol.messages import Incoming
 _IDS = 65535  # Packet ids run from 1 to this, then start again.
 _HALF = _IDS // 2
 _LONGEST_SPAN = _IDS - 1
-_LOW_IDS = 16
+_LOW_IDS = 64  # where a broker that reuses ids starts
 _LONGEST_OPENING_GAP = 4096  # NATS leaves one for what was in flight. A longer one is no count.
 _RARE = 16  # A checksum that so few ids have does not meet its own id by chance.
 _STEPS_THAT_SHOW_A_COUNTER = 8
@@ -35,8 +35,8 @@ class Numbering(StrEnum):
 
     COUNTING = "counting"  # they have only counted up, as many brokers' do within a connection
     COUNTER = "counter"  # and a repeat has kept its id
-    REUSED = "reused"  # they start again at 1: RabbitMQ, NATS, HiveMQ
-    RANDOM = "random"  # they start anywhere: aedes
+    REUSED = "reused"  # they start again, or come out of turn: RabbitMQ, NATS, HiveMQ
+    RANDOM = "random"  # they start anywhere, and repeats may lack the DUP flag: aedes
 
 
 class Rollback(msgspec.Struct, forbid_unknown_fields=True):
@@ -55,7 +55,8 @@ class IdState(msgspec.Struct, forbid_unknown_fields=True):
     steps: Count = 0  # How often ids have gone up by one since they last fell back.
     is_new_session: bool = False  # and it has had no message yet
     is_first: bool = False  # The connection has had no message yet,
-    is_opening: bool = False  # or only repeats.
+    is_opening: bool = False  # or only repeats from before the newest.
+    has_gone_on: bool = False  # to a message without the DUP flag
     jumped: bool = False  # in this connection
     steady_connections: Count = 0  # in a row, each going on from the one before with no jump
     rollback: Rollback | None = None
@@ -106,7 +107,8 @@ class PacketIds:
         # Chance can make a counter look like something else, and that must not last for good.
         if state.steady_connections >= 2 and not self.is_trusted:
             state.numbering = Numbering.COUNTING
-        state.reach, state.rollback, state.jumped = _HALF, None, False
+        state.reach, state.rollback = _HALF, None
+        state.jumped = state.has_gone_on = False
         state.is_first = state.is_opening = True
 
     def repeats(self, messages: list[Incoming], ids: list[int], checksums: list[int]) -> set[int]:
@@ -121,6 +123,7 @@ class PacketIds:
         ):
             self._checksums[first : first + count] = array("I", checksums)
             self._advance(ids[-1], count)
+            state.has_gone_on = True
             return found
         place, dropped = 0, state.dropped
         while place < count:
@@ -138,8 +141,14 @@ class PacketIds:
     def _take(self, message: Incoming, checksum: int) -> bool:
         """Whether it is a repeat."""
         state, packet_id = self._state, message.packet_id
-        if message.duplicate and self._has_seen(packet_id, checksum):
-            state.numbering = Numbering.COUNTER
+        is_seen = message.duplicate and self._has_seen(packet_id, checksum)
+        if message.duplicate and state.has_gone_on and self.is_trusted:
+            state.numbering, state.jumped = Numbering.REUSED, True  # Only NATS resends so late.
+        state.has_gone_on |= not message.duplicate
+        if is_seen:
+            if self.is_trusted:
+                state.numbering = Numbering.COUNTER
+            state.is_opening &= packet_id != state.newest  # so the broker has not gone back
             return True
         if packet_id == _after(state.newest, 1):
             self._advance(packet_id, 1)
@@ -147,7 +156,7 @@ class PacketIds:
             message.late = message.duplicate
             state.dropped -= not message.duplicate
         else:
-            self._jump(packet_id)
+            self._jump(packet_id, message.duplicate)
         self._checksums[packet_id % _IDS] = checksum
         state.is_opening = state.is_new_session = False
         return False
@@ -233,22 +242,23 @@ class PacketIds:
         self._span = max(min(self._span, _LONGEST_SPAN) - (self._state.newest - newest) % _IDS, 0)
         self._state.newest = newest
 
-    def _jump(self, packet_id: int) -> None:
+    def _jump(self, packet_id: int, is_resent: bool) -> None:
         state = self._state
         ahead = (packet_id - state.newest) % _IDS
         # A pool of ids that had grown past half their range also comes back to its first.
         fell_back = not 0 < ahead <= _HALF or packet_id == 1
+        is_in_a_run = state.steps >= _STEPS_THAT_SHOW_A_COUNTER
         if state.is_new_session:
-            state.numbering = Numbering.RANDOM
+            state.numbering = Numbering.REUSED if packet_id <= _LOW_IDS else Numbering.RANDOM
         elif state.newest and fell_back and packet_id <= (_LOW_IDS if self.is_trusted else 1):
             state.numbering = Numbering.REUSED
         elif state.newest and self.is_trusted:
             if state.is_first and not 0 < ahead <= _LONGEST_OPENING_GAP:
-                state.numbering = Numbering.RANDOM
-            elif state.numbering is Numbering.COUNTER:
+                state.numbering = Numbering.REUSED if is_resent else Numbering.RANDOM
+            elif state.is_first and state.numbering is Numbering.COUNTING:
+                state.numbering = Numbering.REUSED  # NATS passes over what was in flight.
+            elif state.numbering is Numbering.COUNTER or is_in_a_run:
                 state.dropped += max(ahead - 1, 0)
-            elif state.steps >= _STEPS_THAT_SHOW_A_COUNTER and not (fell_back or state.is_first):
-                state.dropped += ahead - 1
         if fell_back or not self._span or not self.is_trusted:
             self._span, state.steps = 1, 0
         else:

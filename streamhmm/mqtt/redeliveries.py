@@ -5,7 +5,6 @@ and content do (`history`).
 """
 
 import struct
-from itertools import compress
 from typing import Literal, Self
 
 import msgspec
@@ -94,24 +93,21 @@ class Redeliveries:
                 self._forget_contents()
             return repeats
 
-        self._overtaking.mark(messages, ids, topics)
+        self._overtaking.mark(messages, topics)
         # Retained messages and blank copies have no fixed place in the order.
-        in_order = [not each.retain and each.topic != "" for each in messages]
-        for place in repeats:
-            in_order[place] = False
-        if not self._ids.is_trusted:
-            places = list(compress(range(len(ids)), in_order))
-            others = list(compress(messages, in_order)), list(compress(checksums, in_order))
-            flagged = self._ids.numbering is Numbering.REUSED
-            for found in self._history.repeats(*others, flagged=flagged):
-                repeats.add(places[found])
-                in_order[places[found]] = False
-        if not all(in_order):
+        places = [place for place, each in enumerate(messages) if each.topic and not each.retain]
+        if repeats or len(places) < len(messages):
+            places = [place for place in places if place not in repeats]
+            messages = [messages[place] for place in places]
             ids, topics, checksums = (
-                [*compress(each, in_order)] for each in (ids, topics, checksums)
+                [each[n] for n in places] for each in (ids, topics, checksums)
             )
-        self._history.add(ids, topics, checksums)
-        return repeats
+        if self._ids.is_trusted:
+            self._history.add(ids, topics, checksums)
+            return repeats
+        flagged = self._ids.numbering is Numbering.REUSED
+        found = self._history.add_new(messages, topics, checksums, flagged=flagged)
+        return repeats | {places[each] for each in found}
 
     def _forget_contents(self) -> None:
         self._history, self._overtaking = History(HistoryState()), Overtaking()

@@ -26,6 +26,8 @@ def test_a_counter_with_lost_acknowledgements_gives_each_message_once():
         stop = sent + chance.randrange(3000)
         batch = counted(unanswered, sent, duplicate=True) + counted(sent, stop)
         reloaded = Redeliveries.load(reloaded.dump())
+        for each in (kept, reloaded):
+            each.connected(session_present=seen > 0)
         assert len(kept.sift(batch)) == len(reloaded.sift(batch)) == stop - seen
         seen = stop
     assert kept.dump() == reloaded.dump() and len(kept.dump()) < 263_000
