@@ -19,7 +19,7 @@ x-confined: &confined
 
 x-server: &server
   <<: *confined
-  image: nats:2.10
+  image: nats:2.15
   command: [--config, /etc/nats/nats.conf]
   networks:
     default:

@@ -59,7 +59,7 @@ spec:
             matchLabels: {app: nats}
       containers:
         - name: nats
-          image: nats:2.10
+          image: nats:2.15
           args: [--config, /etc/nats/nats.conf]
           env:
             - name: SERVER_NAME
