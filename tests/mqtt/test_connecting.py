@@ -15,6 +15,7 @@ from streamhmm.mqtt.errors import from_socket_error
 from streamhmm.protocol.messages import Outgoing
 from tests.support.brokers import Certificates, Mosquitto, free_port
 from tests.support.links import collect, numbered, payloads, saying, scripted_broker
+from tests.support.nats import Nats
 from tests.support.needs import program
 
 
@@ -108,21 +109,16 @@ async def test_auto_prefers_mqtt_5(broker):
     assert await assert_works(BrokerConfig(url=broker.url)) == "5"
 
 
-async def test_auto_falls_back_on_nats(tmp_path):
-    port = free_port()
-    (path := tmp_path / "nats.conf").write_text(
-        f'server_name: test\nlisten: "127.0.0.1:{free_port()}"\n'
-        f'jetstream {{ store_dir: "{tmp_path}" }}\nmqtt {{ listen: "127.0.0.1:{port}" }}\n'
-    )
-    command = [program("nats-server"), "-c", path]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert any("Server is ready" in line for line in server.stderr)
-            url = f"mqtt://127.0.0.1:{port}"
-            assert await assert_works(BrokerConfig(url=url)) == "3.1.1"
-            assert "protocol version" in str(await failure(BrokerConfig(url=url, protocol=5)))
-        finally:
-            server.kill()
+async def test_auto_falls_back_on_nats():
+    with Nats() as nats:
+        assert await assert_works(BrokerConfig(url=nats.url)) == "3.1.1"
+        assert "protocol version" in str(await failure(BrokerConfig(url=nats.url, protocol=5)))
+
+
+@pytest.mark.parametrize(("code", "refused"), [(0x97, False), (0x8A, True)], ids=["quota", "ban"])
+async def test_a_full_quota_is_worth_trying_again(code, refused):
+    async with scripted_broker(saying(bytes([0x20, 3, 0, code, 0]))) as config:
+        assert (await failure(config)).refused == refused
 
 
 async def test_an_absent_or_wrong_server_is_no_refusal(broker):

@@ -6,6 +6,7 @@ from tests.support.needs import program
 _SCRIPT = """
 import(require.resolve("aedes")).then(async ({ Aedes }) => {
   const broker = await Aedes.createBroker();
+  broker.on("clientError", (client, error) => console.log(client.id, error.message));
   require("net")
     .createServer({ noDelay: true }, broker.handle)
     .listen(process.argv[1], "127.0.0.1", () => console.log("listening"));

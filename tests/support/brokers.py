@@ -56,6 +56,8 @@ class Certificates:
 class Broker:
     """Runs inside a `with` block, once a subclass has given it a `start`."""
 
+    loses_at_a_close = False
+
     def __init__(self):
         self._temporary = tempfile.TemporaryDirectory(prefix="broker-")
         self.folder = Path(self._temporary.name)

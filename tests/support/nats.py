@@ -28,14 +28,16 @@ def nats_server():
 class Nats(Broker):
     """One server with no mappings, as a single daemon's broker."""
 
-    def __init__(self, ack_wait="30s", lines=""):
-        self._program = nats_server()
+    def __init__(self, ack_wait="30s", newer=False):
+        self._program = program("nats-server-newer") if newer else nats_server()
+        # 2.10.27 never sends again what it was handing over just as the connection closed.
+        self.loses_at_a_close = not newer
         super().__init__()
         self.plain_port, port = free_ports(2)
         (self.folder / "nats.conf").write_text(
             f'server_name: n\nlisten: "127.0.0.1:{port}"\n'
             f'jetstream {{ store_dir: "{self.folder}" }}\n'
-            f'mqtt {{ listen: "127.0.0.1:{self.plain_port}", ack_wait: "{ack_wait}" }}\n{lines}\n'
+            f'mqtt {{ listen: "127.0.0.1:{self.plain_port}", ack_wait: "{ack_wait}" }}\n'
         )
 
     def start(self):

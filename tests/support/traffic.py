@@ -37,13 +37,15 @@ class Traffic:
         )
         self.sent = {str(stream): [] for stream in range(streams)}
 
+    def reading(self, number, step):
+        noisy = round(self._chance.normal(2 * (step // 7 % 3), 1.5), 2)
+        return [1.0, [0.0, 0.0, 4.0, 4.0, 4.0][step % 5], noisy][number % 3]
+
     def send(self, rounds=1):
         """A reading for each stream in each round. Returns once the broker has them all."""
         turns = list(enumerate(self.sent.items())) * rounds
         for turn, (number, (stream, readings)) in enumerate(turns, 1):
-            step = len(readings)
-            noisy = round(self._chance.normal(2 * (step // 7 % 3), 1.5), 2)
-            readings.append([1.0, [0.0, 0.0, 4.0, 4.0, 4.0][step % 5], noisy][number % 3])
+            readings.append(self.reading(number, len(readings)))
             self.sensors.publish(f"s/{stream}", str(readings[-1]), wait=turn == len(turns))
 
     @contextmanager
