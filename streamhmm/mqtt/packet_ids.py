@@ -34,7 +34,7 @@ class Numbering(StrEnum):
     """What a session's ids have shown so far."""
 
     COUNTING = "counting"  # they have only counted up, as many brokers' do within a connection
-    COUNTER = "counter"  # and a repeat has kept its id
+    COUNTER = "counter"  # and a repeat has come in its turn with its id
     REUSED = "reused"  # they start again, or come out of turn: RabbitMQ, NATS, HiveMQ
     RANDOM = "random"  # they start anywhere, and repeats may lack the DUP flag: aedes
 
@@ -141,15 +141,14 @@ class PacketIds:
     def _take(self, message: Incoming, checksum: int) -> bool:
         """Whether it is a repeat."""
         state, packet_id = self._state, message.packet_id
-        is_seen = message.duplicate and self._has_seen(packet_id, checksum)
-        if message.duplicate and state.has_gone_on and self.is_trusted:
-            state.numbering, state.jumped = Numbering.REUSED, True  # Only NATS resends so late.
+        is_out_of_turn = message.duplicate and state.has_gone_on  # which Mosquitto never is
         state.has_gone_on |= not message.duplicate
-        if is_seen:
-            if self.is_trusted:
-                state.numbering = Numbering.COUNTER
+        if message.duplicate and self._has_seen(packet_id, checksum):
+            state.numbering = Numbering.COUNTING if is_out_of_turn else Numbering.COUNTER
             state.is_opening &= packet_id != state.newest  # so the broker has not gone back
             return True
+        if is_out_of_turn and self.is_trusted:
+            state.numbering, state.jumped = Numbering.REUSED, True
         if packet_id == _after(state.newest, 1):
             self._advance(packet_id, 1)
         elif self._fills_gap(packet_id):
