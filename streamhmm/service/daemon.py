@@ -11,7 +11,7 @@ import structlog
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
 from streamhmm.ingest.dispatcher import Turn
-from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
+from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, Refusals, connect
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Entry
 from streamhmm.runner.runner import Runner
@@ -34,6 +34,7 @@ class Daemon:
         self._stopping, self._woken = asyncio.Event(), asyncio.Event()
         self._reloaded: Loaded | None = None
         self._link: Link | None = None
+        self._refusals = Refusals()
         self._connecting: asyncio.Timeout | None = None
         self._transport, self._journal = SessionTransport(), StoreJournal(service, self._stopping)
         self._runner = Runner(self._transport, self._journal, service)
@@ -111,7 +112,7 @@ class Daemon:
         offline = Outgoing(status, b"offline", qos=1, retain=True)
         async with (
             asyncio.timeout(None) as self._connecting,
-            connect(broker, will=offline, persistent=True) as link,
+            connect(broker, will=offline, persistent=True, refusals=self._refusals) as link,
         ):
             self._link, self._connecting = link, None
             backoff.connected()
