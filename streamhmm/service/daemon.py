@@ -10,8 +10,8 @@ import structlog
 
 from streamhmm.errors import InputError
 from streamhmm.files.config import Loaded
-from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, connect
-from streamhmm.protocol.filters import cover
+from streamhmm.mqtt import AnswerLost, Backoff, Link, LinkError, Refusals, connect
+from streamhmm.protocol.filters import matches
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.runner.runner import Runner
 from streamhmm.runner.service_state import ServiceState
@@ -32,6 +32,7 @@ class Daemon:
         self._stopping, self._woken = asyncio.Event(), asyncio.Event()
         self._reloaded: Loaded | None = None
         self._link: Link | None = None
+        self._refusals = Refusals()
         self._connecting: asyncio.Timeout | None = None
         self._transport, self._journal = SessionTransport(), StoreJournal(service, self._stopping)
         self._runner = Runner(self._transport, self._journal, service)
@@ -82,7 +83,6 @@ class Daemon:
                 if isinstance(error, AnswerLost):
                     backoff = Backoff()
             finally:
-                self._runner.detach()
                 self._link = self._connecting = None
 
             if self._stopping.is_set():
@@ -111,7 +111,7 @@ class Daemon:
         named = broker.model_copy(update={"client_id": await self._client_id()})
         async with (
             asyncio.timeout(None) as self._connecting,
-            connect(named, will=offline, persistent=True) as link,
+            connect(named, will=offline, persistent=True, refusals=self._refusals) as link,
         ):
             self._link, self._connecting = link, None
             backoff.connected()
@@ -130,15 +130,14 @@ class Daemon:
                             break
                         await self._subscribe(link)
                     await session.take_turn()
-                    self._note_losses()
+                    self._note_losses(session)
                     await runner.tidy()
                 service.health.broker_problem = "disconnecting"
                 _hang_up_soon(link)
                 with suppress(LinkError):
                     await link.flush()
             finally:
-                await session.note_end()
-            runner.detach()
+                await session.end()
             link.publish([offline])
             with suppress(LinkError):
                 await link.flush()
@@ -165,19 +164,25 @@ class Daemon:
 
     async def _subscribe(self, link: Link) -> list[str]:
         # The session outlives us, so a filter is on record for as long as the broker may have it.
-        setup = self._service.setup
-        wanted = cover([*setup.routes.subscriptions(), setup.topics.status])
+        wanted, status = (
+            self._service.setup.routes.subscriptions(),
+            self._service.setup.topics.status,
+        )
+        watched = [] if any(matches(each, status) for each in wanted) else [status]
         previous: list[str] = self._journal.recall("subscriptions", [])
-        await self._journal.remember("subscriptions", sorted({*previous, *wanted}))
-        if await link.subscribe(wanted, previous):
-            await self._journal.remember("subscriptions", wanted)
-        return setup.routes.subscriptions()
+        await self._journal.remember("subscriptions", sorted({*previous, *wanted, *watched}))
+        if await link.subscribe(wanted, previous, watched):
+            await self._journal.remember("subscriptions", [*wanted, *watched])
+        return wanted
 
-    def _note_losses(self) -> None:
+    def _note_losses(self, session: Session) -> None:
         health = self._service.health
         health.redelivered = self._transport.redelivered
-        if dropped := self._transport.redeliveries.dropped - self._dropped:
+        dropped = self._transport.redeliveries.dropped - self._dropped
+        if dropped and not session.is_catching_up:
             self._dropped += dropped
+            if not (dropped := max(0, dropped - session.take_lost_markers())):
+                return
             health.dropped_by_broker += dropped
             if time.monotonic() - self._warned_at > _WARNING_SECONDS:
                 self._warned_at = time.monotonic()

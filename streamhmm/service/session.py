@@ -24,42 +24,52 @@ class Session:
         self._link, self._runner, self._clock, self._service = link, runner, clock, service
         self._online = Outgoing(service.setup.topics.status, b"online", qos=1, retain=True)
         self._absence: Absence | None = None
-        self._listened_until = math.inf
-        self._is_greeting = True
+        self._listened_until, self._lost_markers = math.inf, 0
+        self._may_have_forgotten = link.session_present
+        self._is_said_offline = False
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._absence is not None
+
+    def take_lost_markers(self) -> int:
+        """Messages of our own among those that the broker has dropped."""
+        count, self._lost_markers = self._lost_markers, 0
+        return count
 
     async def begin(self) -> None:
         """Note the new connection, before anything is taken from it."""
-        is_back, now = self._link.session_present, self._clock.now()
+        is_back = self._link.session_present
         if self._runner.engine.present.now:  # or this is our very first start
             self._absence = Absence(-math.inf, self._service.setup)
-        turn = self._turn(now, [], timers=False)
-        turn.clock_set_by = self._clock.take_step()
+        turn = self._turn(self._clock.now(), [])
+        turn.clock_set_by, turn.expect_old = self._clock.take_step(), is_back
         turn.lost, turn.announce = Lost.QOS_0 if is_back else Lost.ANYTHING, not is_back
-        turn.expect_old = True
-        await self._runner.commit(greeting := Entry([turn], note=is_back))
-        self._runner.apply(greeting)
+        await self._note(Entry([turn], note=is_back))
 
     def greet(self) -> None:
         """Once subscribed. A reading that is sent after `online` comes after the marker."""
-        self._runner.attach(
-            self._link, *([self._absence.marker] if self._absence else []), self._online
-        )
+        markers = [self._absence.next_marker()] if self._absence else []
+        self._runner.attach(self._link, *markers, self._online)
         self._listened_until = self._clock.now()
 
-    async def note_end(self) -> None:
+    async def end(self) -> None:
         """Put on record until when we were listening."""
+        self._runner.detach()
         if self._absence is None and self._listened_until < math.inf:
-            self._runner.detach()
             until = self._listened_until + (by := self._clock.take_step())
-            await self._runner.commit(entry := Entry([Turn(until, timers=False, clock_set_by=by)]))
-            self._runner.apply(entry)
+            await self._note(Entry([Turn(until, timers=False, clock_set_by=by)]))
+
+    async def _note(self, entry: Entry) -> None:
+        await self._runner.commit(entry)
+        self._runner.apply(entry)
 
     async def take_turn(self) -> None:
         link, engine = self._link, self._runner.engine
-        due = math.inf if self._absence else engine.next_due
-        sleep = min(
-            max(0.0, due - self._clock.now()), RETRY_SECONDS if self._absence else _LONGEST_SLEEP
+        due, longest = (
+            (math.inf, RETRY_SECONDS) if self._absence else (engine.next_due, _LONGEST_SLEEP)
         )
+        sleep = min(max(0.0, due - self._clock.now()), longest)
         batch = await link.receive(sleep)
         if not batch and self._clock.now() >= due:
             # Silence is a reading too, but only on a link that would have brought one.
@@ -69,56 +79,60 @@ class Session:
 
         now, by = self._clock.now(), self._clock.take_step()
         before, self._listened_until = self._listened_until + by, now
+        if by:
+            await self._runner.take(
+                Entry([Turn(engine.present.now + by, timers=False, clock_set_by=by)])
+            )
         if (
             self._absence is None and now - before - sleep > _ABSENCE_SECONDS
         ):  # a stall, a full disk
             self._absence = Absence(before, self._service.setup)
-            self._runner.say(self._absence.marker)
-        if by:
-            if self._absence:
-                self._absence.since = min(self._absence.since, before)
-            await self._runner.take(
-                Entry([Turn(engine.present.now + by, timers=False, clock_set_by=by)])
-            )
+        if self._absence is not None:
+            batch, due = await self._catch_up(self._absence, now, batch), now
+        if self._absence is None:
+            if batch or now >= due:
+                await self._take(now, batch)
+            if self._is_said_offline:  # by another daemon under the same prefix
+                self._runner.say(self._online)
+            self._is_said_offline = self._may_have_forgotten = False
 
-        if (absence := self._absence) is not None:
-            end = absence.end_in(batch)
-            if batch or end is not None:
-                await self._take(now, batch[:end])
-            if end is None:
-                if not link.backlog and absence.is_marker_overdue():
-                    self._runner.say(absence.marker)
-                return
-            self._absence, self._is_greeting, batch, due = None, False, batch[end:], now
-        if batch or now >= due:
-            await self._take(now, batch)
-        self._is_greeting = False
+    async def _catch_up(
+        self, absence: Absence, now: float, batch: list[Incoming]
+    ) -> list[Incoming]:
+        """Take the messages that waited, and return those that did not."""
+        end = absence.end_in(batch)
+        if batch or end is not None:
+            await self._take(now, batch[:end])
+        if end is not None:
+            self._absence, self._lost_markers = None, self._lost_markers + absence.lost_markers
+            return batch[end:]
+        absence.since = -math.inf if batch else absence.since  # the engine knows of it by now
+        if absence.is_marker_overdue and not self._link.backlog:
+            self._runner.say(absence.next_marker())
+        return []
 
     async def _take(self, now: float, batch: list[Incoming]) -> None:
-        ours = [message for message in batch if message.topic == self._online.topic]
-        markers = self._absence is not None and any(
-            m.topic == self._absence.marker.topic for m in batch
+        turns = [self._turn(now, messages) for messages in _slices(batch)]
+        turns[-1].timers, routes, prefix = (
+            True,
+            self._service.setup.routes,
+            self._service.setup.topics.prefix,
         )
-        self._service.health.received += len(batch) - len(ours) - markers
-        *earlier, last = (self._turn(now, messages, timers=False) for messages in _slices(batch))
-        last.timers = True
-        # Had the broker outlived our last connection, it would have published our will. So it has
-        # come back from a save that may lack our newest results.
-        last.announce = (
-            self._is_greeting
-            and self._link.session_present
-            and any(m.retain and m.payload == b"online" for m in ours)
-        )
-        for turn in (*earlier, last):
+        ours = [m for m in batch if m.topic.startswith(prefix) and routes.is_own_traffic(m.topic)]
+        self._service.health.received += len(batch) - len(ours)
+        for status in (message for message in ours if message.topic == self._online.topic):
+            if not status.retain:
+                self._is_said_offline = status.payload == b"offline"
+            elif self._may_have_forgotten and status.payload == b"online":
+                # Had the broker outlived our last connection, it would have published our will.
+                # So it has come back from a save, which may lack our newest results.
+                turns[-1].announce = True
+        for turn in turns:
             await self._runner.take(Entry([turn]))
-        # Another daemon under the same prefix has left, and we are still here.
-        if self._absence is None and any(m.payload == b"offline" and not m.retain for m in ours):
-            self._runner.say(self._online)
 
-    def _turn(self, now: float, messages: list[Incoming], timers: bool) -> Turn:
-        turn = Turn(now, messages, timers, clock_is_unsure=self._clock.is_unsure)
-        turn.absent_since = self._absence.since if self._absence else None
-        return turn
+    def _turn(self, now: float, messages: list[Incoming]) -> Turn:
+        since = self._absence.since if self._absence else None
+        return Turn(now, messages, False, since, clock_is_unsure=self._clock.is_unsure)
 
 
 def _slices(batch: list[Incoming]) -> Iterator[list[Incoming]]:

@@ -14,11 +14,13 @@ class SessionTransport(Transport):
         if entry.note is not None:
             self.redeliveries.connected(session_present=entry.note)
         for turn in entry.turns:
-            dropped = self.redeliveries.dropped
+            dropped, rollbacks = self.redeliveries.dropped, self.redeliveries.rollbacks
             count, turn.messages = len(turn.messages), self.redeliveries.sift(turn.messages)
             self.redelivered += count - len(turn.messages)
             if self.redeliveries.dropped > dropped:
                 turn.lost = Lost.ANYTHING
+            if self.redeliveries.rollbacks > rollbacks:
+                turn.lost, turn.announce = Lost.ANYTHING, True
         return entry.turns
 
     async def acknowledge(self, link: Link, entry: Entry) -> None:

@@ -2,6 +2,7 @@ import random
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from streamhmm.config.broker import BrokerConfig
 from streamhmm.mqtt import Redeliveries, connect
@@ -25,6 +26,8 @@ def test_a_counter_with_lost_acknowledgements_gives_each_message_once():
         stop = sent + chance.randrange(3000)
         batch = counted(unanswered, sent, duplicate=True) + counted(sent, stop)
         reloaded = Redeliveries.load(reloaded.dump())
+        for each in (kept, reloaded):
+            each.connected(session_present=seen > 0)
         assert len(kept.sift(batch)) == len(reloaded.sift(batch)) == stop - seen
         seen = stop
     assert kept.dump() == reloaded.dump() and len(kept.dump()) < 263_000
@@ -62,6 +65,7 @@ def test_a_dropped_message_that_comes_after_all_counts_once_and_hides_no_repeat(
     redeliveries.sift(counted(0, 50) + counted(52, 60))
     for late in (counted(50, 52, True), []):
         redeliveries.connected(session_present=True)
+        late = [replace(message, late=True) for message in late]
         assert redeliveries.sift(counted(50, 52, True) + counted(55, 60, True)) == late
     assert len(redeliveries.sift(counted(60, 70))) == 10
     assert redeliveries.dropped == 2
