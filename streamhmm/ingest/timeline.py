@@ -151,7 +151,10 @@ class Timeline:
         for held in clock.held:
             held.move(moved)
         if self._ticker and clock.next_tick is not None:
-            clock.next_tick = tick_of(self._reached(clock) + moved, self._ticker.length)
+            earliest = max(
+                self._reached(clock) + moved, clock.latest if feed.is_ticking else _NEVER
+            )
+            clock.next_tick = tick_of(earliest, self._ticker.length)
         return clock.offset is None
 
     def _set_back(self, feed: Feed, clock: Clock, time: float) -> None:

@@ -119,7 +119,10 @@ class Link:
         async def change_in_turn() -> None:
             if earlier and not earlier.done():
                 await earlier
-            await self._subscriptions.change(list(wanted), list(previous), identifiers=identifiers)
+            others = [each for each in previous if each not in watched]
+            await self._subscriptions.change(list(wanted), others, identifiers=identifiers)
+            if watched:
+                await self._client.subscribe([(each, 0) for each in watched], timeout=math.inf)
 
         change = self._change = self._loop.create_task(change_in_turn())
         change.add_done_callback(lambda _: self._notify())

@@ -106,7 +106,6 @@ class Session:
         if end is not None:
             self._absence, self._lost_markers = None, self._lost_markers + absence.lost_markers
             return batch[end:]
-        absence.since = -math.inf if batch else absence.since  # the engine knows of it by now
         if absence.is_marker_overdue and not self._link.backlog:
             self._runner.say(absence.next_marker())
         return []

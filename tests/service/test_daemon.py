@@ -145,8 +145,9 @@ def test_a_changed_topic_is_unsubscribed_at_the_next_start(tmp_path, protocol):
         client.publish("t/1", "b")
         assert beliefs(client, 2) == ABB[:2]
         sent = [
-            line for line in broker.log[before:].splitlines() if "PUBLISH to streamhmm " in line
+            line for line in broker.log[before:].splitlines() if "PUBLISH to streamhmm-" in line
         ]
+        assert any("'t/1'" in line for line in sent)
         assert not any("'s/1'" in line for line in sent)
 
 

@@ -1,6 +1,7 @@
 """An engine made from TOML text, and ways to read what it publishes."""
 
 import json
+import math
 import tomllib
 
 from msgspec import msgpack
@@ -9,7 +10,7 @@ from streamhmm import Model
 from streamhmm.config.service import Config
 from streamhmm.config.setup import Setup
 from streamhmm.engine.engine import Engine, Head
-from streamhmm.ingest.present import Turn
+from streamhmm.ingest.present import Lost, Turn
 from streamhmm.protocol.messages import Incoming
 from streamhmm.schema import located
 from streamhmm.times import parse_time
@@ -78,6 +79,12 @@ def joined_path(paths):
     return episodes
 
 
+def queued(payload, topic="s/1", retain=False):
+    """A message at QoS 1."""
+    text = payload if isinstance(payload, str) else json.dumps(payload)
+    return Incoming(topic, text.encode(), retain, packet_id=1)
+
+
 class Shelf:
     """An archive in memory."""
 
@@ -119,6 +126,13 @@ class Rig:
         self.time = until
         return self
 
+    def back(self, at, *backlog, lost=Lost.QOS_0):
+        """Start again at this time, and take what waited: messages, or payloads for s/1."""
+        self.restart().time = at
+        messages = [m if isinstance(m, Incoming) else queued(m) for m in backlog]
+        self.process(messages, absent_since=-math.inf, lost=lost)
+        return self.wait(at)
+
     def end(self, stream="1"):
         return self.send("end", topic=f"streamhmm/d/{stream}/command")
 
@@ -157,5 +171,5 @@ class Rig:
     def times(self, stream="1"):
         return [parse_time(each["time"], None, 0) - START for each in self.got("estimate", stream)]
 
-    def path(self, stream="1"):
-        return joined_path(self.got("path", stream))
+    def path(self, stream="1", decoder="d"):
+        return joined_path(self.got("path", stream, decoder))
