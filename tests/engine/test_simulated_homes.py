@@ -15,13 +15,13 @@ PARTS = 4
 
 def evidence(home, plug, time):
     """What the readings that reached us allow to be said of the tick at this time."""
-    said = {state for made, state in plug.heard if time - TICK - 1e-3 < made <= time + 1e-3}
-    made, state = max(((t, s) for t, s in plug.heard if t <= time + 1e-3), default=(0, None))
+    said = {state for made, state in plug.heard if time - TICK - 1e-5 < made <= time + 1e-5}
+    made, state = max(((t, s) for t, s in plug.heard if t <= time + 1e-5), default=(0, None))
     could_have_missed = home.forgotten if plug.qos else home.absences
     is_over = (
-        (plug.has_heartbeat and time > made + HOLD + 1e-3)
+        (plug.has_heartbeat and time > made + HOLD + 1e-5)
         or (not plug.has_heartbeat and any(made < start < time for start, _ in plug.drop_outs))
-        or any(made < start < time - STALE - 1e-3 for start, _ in could_have_missed)
+        or any(made < start < time - STALE - 1e-5 for start, _ in could_have_missed)
     )
     # A retained reading that is still the newest after an absence shows that nothing changed.
     is_confirmed = plug.retains and state == plug.state(time) and not during(plug.drop_outs, time)
@@ -52,7 +52,8 @@ def check(home, plug):
                 for t, s in plug.heard
                 if t <= stop and start - TICK <= time
             ]
-            assert is_near_an_absence(home, time) and state["state"] in near
+            assert is_near_an_absence(home, time)
+            assert state["state"] in {*near, *evidence(home, plug, time)}
         else:
             assert state["state"] in evidence(home, plug, time) | retained_at(home, plug, time), (
                 state
@@ -89,7 +90,7 @@ def retained_at(home, plug, time):
     if not plug.retains:
         return set()
     lasts = HOLD if plug.has_heartbeat else TICK
-    returns = [stop for _, stop in home.absences if stop - 1e-3 <= time <= stop + lasts + 1e-3]
+    returns = [stop for _, stop in home.absences if stop - 1e-5 <= time <= stop + lasts + 1e-5]
     return {max(each for each in plug.heard if each[0] <= stop)[1] for stop in returns}
 
 

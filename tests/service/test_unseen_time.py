@@ -18,7 +18,9 @@ from tests.support.needs import absent
 from tests.support.proxy import Proxy
 from tests.support.washer import CONFIG, MODEL, TOPIC, wash
 
-WASHER = "[service]\nhttp = false\n" + CONFIG[CONFIG.index("[decoders") :]
+WASHER = "[service]\nhttp = false\n" + CONFIG[CONFIG.index("[decoders") :].replace(
+    "models/washer", "model"
+)
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ def test_a_wash_during_an_hour_s_downtime(tmp_path, broker, protocol):
     ) as daemon:
         client.publish(TOPIC, '{"power": 0}')
         wait_for(client, "state", 1)
-        daemon.kill()
+        daemon.stop()
         for reading in wash(40):
             client.publish(TOPIC, json.dumps(reading | {"power": reading["power"] or 12}))
         client.publish(TOPIC, '{"power": 0}')
@@ -247,7 +249,7 @@ def test_a_lost_session_is_logged(tmp_path, broker):
 
 
 def test_a_broker_that_passes_on_no_marker_only_delays_us(tmp_path):
-    acl = "topic readwrite s/#\ntopic readwrite streamhmm/status\ntopic readwrite streamhmm/+/+/estimate"
+    acl = "\n".join(f"topic {each}" for each in ("s/#", "streamhmm/status", "+/+/+/estimate"))
     with (
         Mosquitto(acl=acl, max_queued_messages=None) as broker,
         forks.Daemon(tmp_path, broker.url, broker='protocol = "3.1.1"') as daemon,
