@@ -18,7 +18,10 @@ _NUMBER = Input()
 
 
 def has_evidence(values: Values) -> bool:
-    return any(value is not None and value == value for value in values)
+    for value in values:  # noqa: SIM110 (a generator triples its cost)
+        if value is not None and value == value:
+            return True
+    return False
 
 
 class Field:

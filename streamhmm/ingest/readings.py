@@ -76,13 +76,15 @@ class PayloadReader:
         found = [field.find(document) for field in self._fields]
         tested = [get(document) for _, get, _ in self._conditions]
         names = [get(document) for get in self._streams]
-        time, counter = (get(document) if get else ABSENT for get in (self._time, self._id))
-        time, counter = (Many(each) if type(each) is list else each for each in (time, counter))
+        time = self._time(document) if self._time else ABSENT
+        counter = self._id(document) if self._id else ABSENT
+        time = Many(time) if type(time) is list else time
+        counter = Many(counter) if type(counter) is list else counter
         for cells in _rows([*found, *tested, *names, time, counter]):
             for at, (index, _, wanted) in enumerate(self._conditions, len(found)):
                 if cells[at] is ABSENT or _spelled(cells[at]) != wanted:
                     cells[index] = ABSENT
-            if any(value is not ABSENT for value in cells[: len(found)]):
+            if cells[: len(found)].count(ABSENT) < len(found):
                 yield cells, type(counter) is Many
 
     def _reading(self, cells: list[Any]) -> Reading:

@@ -5,6 +5,8 @@ from zlib import crc32
 
 import msgspec
 
+from streamhmm.protocol.messages import Incoming
+
 IDS_REMEMBERED = 256
 _TOPICS_REMEMBERED = 64
 
@@ -23,14 +25,14 @@ def remember(by_topic: dict[str, _Note], topic: str, note: _Note) -> None:
     by_topic[topic] = note
 
 
-def note_message(
-    seen: Seen, topic: str, payload: bytes, retained: bool, missed: bool = False
-) -> News:
+def note_message(seen: Seen, message: Incoming, missed: bool = False) -> News:
     """A retained message may be the same as our newest, or older than that.
 
     `missed`: we have been away, and a change that we did not hear of is likelier than a guess.
     """
-    checksum = crc32(payload)
+    if message.late:
+        return "new"  # but not the newest
+    topic, retained, checksum = message.topic, message.retain, crc32(message.payload)
     if (known := seen.get(topic)) is None:
         remember(seen, topic, (checksum, checksum, _SHOWN if retained else _PERHAPS))
         return "first"

@@ -6,7 +6,6 @@ and none can reach a kernel as an index.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -99,6 +98,7 @@ def _cells(field: Field, saved: Held) -> list[Held]:
 
 
 def _encoded(input: Input, written: object) -> list[float]:
-    with suppress(InputError):
+    try:
         return encoded if type(encoded := input.encode(written)) is list else [encoded]
-    return [math.nan] * input.width
+    except InputError:
+        return [math.nan] * input.width

@@ -8,6 +8,7 @@ from streamhmm.errors import InputError, quoted
 from streamhmm.ingest.availability import Availability, says_online
 from streamhmm.ingest.feed import Feed, Feeds
 from streamhmm.ingest.fields import Values, has_evidence
+from streamhmm.ingest.holder import Holder
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Lost, Present
 from streamhmm.ingest.readings import PayloadReader, Reading
@@ -23,9 +24,6 @@ from streamhmm.times import parse_time
 
 Handler = Callable[[Any, Any, Incoming], None]  # takes a detail, the topic's stream, the message
 
-# A device may send a reading just before it says that it is online.
-_UNVOUCHED_SECONDS, _MOST_UNVOUCHED = 60.0, 64
-
 
 class TooManyStreams(InputError):
     """There is no room for another."""
@@ -36,11 +34,12 @@ class Stepper:
         self.plan, self.feeds, self._sink, self._present = plan, feeds, sink, present
         self.batch, self.timers = Batch(sink), Timers()
         self.availability = Availability(plan, sink, present)
-        has_tick = plan.settings.tick is not None
-        self._ticker = (
-            Ticker(plan, self.batch, feeds, self.availability, present) if has_tick else None
-        )
+        ticker = Ticker(plan, self.batch, feeds, self.availability, present)
+        self._ticker = ticker if plan.settings.tick else None
         self.timeline = Timeline(plan, self.batch, self._ticker, present)
+        self._holder = self._ticker and Holder(
+            plan, self.timeline, ticker, self.availability, sink, present
+        )
         self._handlers = self._take, self._take_bare  # bound once, and not for every topic
 
     def handler(self, route: Route) -> tuple[Handler, object]:
@@ -68,7 +67,7 @@ class Stepper:
             self._take(reader, level, message)
             return
         feed = self.feeds.change(DEFAULT_STREAM if level is None else level)
-        note_message(feed.seen, message.topic, message.payload, False)
+        note_message(feed.seen, message)
         self.availability.hear(feed)
         if feed.ended or not feed.is_online:
             feed.ended = False
@@ -78,10 +77,9 @@ class Stepper:
 
     def _take(self, reader: PayloadReader, level: str | None, message: Incoming) -> None:
         news: dict[str, News] = {}
-        is_repeat, missed = False, self._ticker is not None and self._present.gap is not None
-        for reading in (
-            reader.read(message.payload) if message.payload else self._cleared(reader, level)
-        ):
+        readings = reader.read(message.payload) if message.payload else self._cleared(reader, level)
+        is_repeat, holder = False, self._holder
+        for reading in readings:
             try:
                 if isinstance(reading, InputError):
                     raise reading
@@ -89,21 +87,16 @@ class Stepper:
                 time = self._time_of(reading, reader.source, name)
                 feed = self.feeds.change(name)
                 if name not in news:
-                    news[name] = (
-                        "new"
-                        if message.late
-                        else note_message(
-                            feed.seen, message.topic, message.payload, message.retain, missed
-                        )
-                    )
+                    missed = holder is not None and self._present.gap is not None
+                    news[name] = note_message(feed.seen, message, missed)
                 if not reading.shares_id:
                     is_repeat = self._is_repeat(feed, reading, message)
                 if is_repeat or news[name] in ("same", "older"):
                     self._sink.count("duplicates")
-                    if news[name] == "same" and self._ticker:
-                        self._confirm(feed, reading.values, message)
-                elif self._ticker:
-                    self._hold(feed, time, reading.values, message, news[name])
+                    if holder and news[name] == "same":
+                        holder.confirm(feed, reading.values, message)
+                elif holder:
+                    holder.take(feed, time, reading.values, message, news[name] == "first")
                 else:
                     self._step(feed, time, reading.values, message)
                 self.schedule(feed)
@@ -158,54 +151,6 @@ class Stepper:
         elif trouble := self.timeline.admit(feed, time, values, message.retain):
             self._sink.report(message.topic, *trouble)
 
-    def _hold(
-        self, feed: Feed, time: float | None, values: Values, message: Incoming, news: News
-    ) -> None:
-        if message.late and time is None:
-            self._sink.report(message.topic, "late", "newer readings came first, so it is left out")
-            return
-        feed.ended, clock = False, self.timeline.clock_of(feed)
-        for held, value in zip(clock.held, values, strict=True):
-            if value is not None:
-                held.is_reliable = message.packet_id > 0
-        if (feed.gone or self.availability.gateways_gone) and (
-            gone := self.availability.inputs_gone(feed)
-        ):
-            given, values = values, list(values)
-            for name in gone:
-                field = self.plan.fields[name]
-                values[field.columns] = [None] * field.input.width
-            rest = [was if now is None else None for was, now in zip(given, values, strict=True)]
-            # What was retained before we knew the device is its last word, and no sign of life.
-            if has_evidence(rest) and not (message.retain and news == "first"):
-                clock.unvouched = [
-                    *clock.unvouched[1 - _MOST_UNVOUCHED :],
-                    (self._present.arrival, time, rest),
-                ]
-                if not message.retain:
-                    reason = (
-                        "its availability_topic says offline, so it counts only if online follows"
-                    )
-                    self._sink.report(message.topic, "offline", reason)
-            if self.availability.is_gone(feed):
-                self.availability.set(feed, False)
-            if all(value is None for value in values):
-                return
-        if trouble := self.timeline.admit(feed, time, values, message.retain):
-            self._sink.report(message.topic, *trouble)
-
-    def _confirm(self, feed: Feed, values: Values, message: Incoming) -> None:
-        """The broker still retains our newest reading, so we have missed no change."""
-        if feed.is_online is not False:
-            for held, value in zip(feed.clock.held if feed.clock else (), values, strict=False):
-                if value is not None:
-                    held.trusted_until = math.inf
-        elif not feed.ended and self._present.gap is not None:  # It may be back, with no news.
-            pairs = zip(values, self.plan.columns, strict=True)
-            lasting = [value if column.hold == math.inf else None for value, column in pairs]
-            if has_evidence(lasting):
-                self._hold(feed, None, lasting, message, "same")
-
     def _take_availability(self, route: Route, level: str | None, message: Incoming) -> None:
         inputs = self.plan.availability[route.pattern]
         words = [word for name in inputs for word in self.plan.settings.inputs[name].offline_words]
@@ -220,34 +165,17 @@ class Stepper:
             gone = feed.gone = feed.gone or []
         if is_online == (route.pattern in gone):
             (gone.remove if is_online else gone.append)(route.pattern)
-            names = (
-                sorted(each.name for each in self.feeds.everyone()) if level is None else [level]
-            )
-            for name in names:
-                self._follow_availability(
-                    feed := self.feeds.change(name), is_online, inputs, message
-                )
+            for name in (
+                [level] if level is not None else sorted(f.name for f in self.feeds.everyone())
+            ):
+                feed = self.feeds.change(name)
+                if self._holder and feed.clock and is_online:
+                    self._holder.regain(feed, message)
+                elif self._holder and feed.clock:
+                    self._holder.lose(feed, inputs, long_gone=message.retain)
+                elif feed.seen and not (self._holder and is_online):
+                    self.availability.review(feed)
                 self.schedule(feed)
-
-    def _follow_availability(
-        self, feed: Feed, is_online: bool, inputs: list[str], message: Incoming
-    ) -> None:
-        clock = feed.clock
-        if self._ticker is None or clock is None:
-            if feed.seen and not (self._ticker and is_online):
-                self.availability.review(feed)
-        elif not is_online:
-            fields = [self.plan.fields[name] for name in inputs]
-            self.timeline.end_holds(feed, fields, long_gone=message.retain)
-            if self.availability.is_gone(feed):
-                self._ticker.finish(feed, clock)
-                self._ticker.stop(feed, clock)
-        else:
-            unvouched, clock.unvouched = clock.unvouched, []
-            for arrival, time, values in unvouched:
-                # In a backlog, the times that we guess say nothing of how soon it followed.
-                if self._present.is_guess or self._present.arrival - arrival < _UNVOUCHED_SECONDS:
-                    self._hold(feed, time, values, Incoming(message.topic, b"", True), "same")
 
     def _take_command(self, _: None, name: str, message: Incoming) -> None:
         command = message.payload[:100].strip(b' \t\r\n"').lower()
@@ -296,11 +224,9 @@ class Stepper:
         return 2 * max(tick, math.exp(mean)) if tick and count >= 20 else math.inf
 
     def doubt(self, lost: Lost, since: float, only_guessed: bool) -> None:
-        """We may have missed a change since then, so what is held is trusted only for a while."""
-        for feed in list(self.feeds.live.values()) if self._ticker else ():
-            if feed.is_busy and (feed.clock.is_guess or not only_guessed):
-                until = since + self.availability.stale_after(feed)
-                self.timeline.doubt(self.feeds.change(feed.name), until, lost == Lost.ANYTHING)
+        for feed in list(self.feeds.live.values()):
+            if self._holder and feed.is_busy and (feed.clock.is_guess or not only_guessed):
+                self._holder.doubt(self.feeds.change(feed.name), lost, since)
 
     def set_clock(self, by: float) -> None:
         for feed in self.feeds.everyone():

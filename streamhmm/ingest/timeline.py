@@ -16,7 +16,7 @@ from bisect import bisect_right
 from operator import itemgetter
 
 from streamhmm.ingest.feed import Clock, Feed
-from streamhmm.ingest.fields import Field, Values
+from streamhmm.ingest.fields import Values
 from streamhmm.ingest.holds import INSTANT, Held, tick_of
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Present
@@ -91,7 +91,7 @@ class Timeline:
         if (clock := feed.clock) is None:
             return
         if clock.waiting:
-            self._release(feed, clock, now)
+            self.release(feed, clock, now)
         if self._ticker and clock.next_tick is not None and feed.is_online is not False:
             time = now + (clock.offset or 0.0) - self._allowance
             if clock.waiting:
@@ -114,30 +114,19 @@ class Timeline:
                 return due
         return waiting[0][1] if waiting else math.inf
 
-    def end_holds(self, feed: Feed, fields: list[Field], long_gone: bool) -> None:
-        """A device that is `long_gone` left at some time before we heard of it."""
-        clock, present = self.clock_of(feed), self._present
-        self._release(feed, clock, math.inf)
+    def catch_up(self, feed: Feed, clock: Clock, happened_earlier: bool) -> float:
+        """Take the steps before the message at hand, and return the stream's time just before it."""
+        present = self._present
+        self.release(feed, clock)
         # Where the stream's readings have times, a guess must not pass those still to come.
-        is_unknown = long_gone or (present.is_guess and clock.offset is not None)
-        time = (clock.latest if is_unknown else _arrival(clock, present.arrival)) - INSTANT
-        if present.is_guess and present.gap is not None and not is_unknown:
+        if happened_earlier or (present.is_guess and clock.offset is not None):
+            return clock.latest - INSTANT
+        time = _arrival(clock, present.arrival) - INSTANT
+        if present.is_guess and present.gap is not None:
             clock.guessed_until = present.gap.end
-        if self._ticker and feed.is_ticking and not is_unknown:
+        if self._ticker and feed.is_ticking:
             self._ticker.advance(feed, clock, time, in_full=True)
-        for held in (held for field in fields for held in clock.held[field.columns]):
-            held.until = min(held.until, time)
-            if long_gone and feed.is_online is None:  # so its retained reading was its last word
-                held.count = 0
-
-    def doubt(self, feed: Feed, until: float, even_reliable: bool) -> None:
-        clock = self.clock_of(feed)
-        self._release(feed, clock, math.inf)
-        for held in clock.held:
-            if even_reliable or not held.is_reliable:
-                held.trusted_until = min(held.trusted_until, until + (clock.offset or 0.0))
-                if gap := self._present.gap:
-                    clock.guessed_until = gap.end + (clock.offset or 0.0)
+        return time
 
     def set_clock(self, feed: Feed, by: float) -> bool:
         """Our clock was set. Return whether the stream's time goes by it, and so has moved too."""
@@ -281,16 +270,16 @@ class Timeline:
         leaves = waiting[at][1] if at < len(waiting) else now + self._allowance
         waiting.insert(at, (time, leaves, values))
         if waiting[0][1] <= now:
-            self._release(feed, clock, now)
+            self.release(feed, clock, now)
         elif len(waiting) > _MOST_WAITING:
             self._use_first(feed, clock, _MOST_WAITING // 2)
 
-    def _release(self, feed: Feed, clock: Clock, now: float) -> None:
+    def release(self, feed: Feed, clock: Clock, now: float = math.inf) -> None:
         """Use the readings that have waited long enough for any earlier one."""
         self._use_first(feed, clock, bisect_right(clock.waiting, now, key=_LEAVES))
 
     def _use_all(self, feed: Feed, clock: Clock) -> None:
-        self._release(feed, clock, math.inf)
+        self.release(feed, clock)
         if self._ticker:
             self._ticker.finish(feed, clock)
 
@@ -314,6 +303,6 @@ def _arrival(clock: Clock, now: float) -> float:
 
 
 def _note(clock: Clock, time: float, values: Values) -> None:
-    for held, value in zip(clock.held, values, strict=True):
-        if value is not None and time > held.newest:
-            held.newest = time
+    for column, value in enumerate(values):
+        if value is not None and time > clock.held[column].newest:
+            clock.held[column].newest = time

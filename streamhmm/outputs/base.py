@@ -1,7 +1,7 @@
 """What an output is given, and what it provides."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -60,8 +60,8 @@ class Output(Generic[Memory]):
 
     @classmethod
     def recall(cls, saved: Mapping[str, Any]) -> Memory | None:
-        memory: Memory | None = msgspec.convert(saved.get(cls.kind), cls.memory_type | None)
-        return memory
+        stored = saved.get(cls.kind)
+        return None if stored is None else cast(Memory, msgspec.convert(stored, cls.memory_type))
 
     def restore(self, stream: Stream, memory: Memory, same_model: bool) -> None:
         self.memory[stream.name] = memory

@@ -97,7 +97,7 @@ def _as_live(recording: Iterable[Timed], routes: Routes) -> Iterator[Timed]:
             seen[topic] = {}
         if retained and routes.topics.split(topic):  # a command
             continue
-        if note_message(seen[topic], topic, message.payload, retained) in ("first", "new"):
+        if note_message(seen[topic], message) in ("first", "new"):
             yield time, message
 
 
