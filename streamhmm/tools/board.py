@@ -28,6 +28,13 @@ class Row(msgspec.Struct, gc=False):
     provisional: tuple[str, ...] = ()
     episode: int = 0  # of the path
     anomalous: bool = False
+    is_offline: bool = False
+    is_untold: bool = False  # its state came while it was offline, so it is news when it is back
+
+    @property
+    def word(self) -> str | None:
+        """What it counts as. The last state of an offline stream may be long past."""
+        return "offline" if self.is_offline else self.state.state if self.state else None
 
     def newest(self) -> results.Estimate | None:
         with suppress(ValueError, RecursionError):
@@ -40,7 +47,12 @@ class Change(NamedTuple):
     result: results.State | results.Anomaly
 
 
-News = Status | Change | results.Error
+class Presence(NamedTuple):
+    row: Row
+    word: str
+
+
+News = Status | Change | Presence | results.Error
 
 _decode_estimate = msgspec.json.Decoder(results.Estimate).decode
 
@@ -57,7 +69,8 @@ class Board:
         self.last_error: results.Error | None = None
 
     def filters(self, *, detailed: bool) -> list[str]:
-        kinds = ("state", "anomaly", *(("estimate", "path") if detailed else ()))
+        # Retained messages come in this order, so we know which states are past when they come.
+        kinds = ("availability", "state", "anomaly", *(("estimate", "path") if detailed else ()))
         streams = [self._topics.of(name, "+", kind) for name in self._decoders for kind in kinds]
         return [self._topics.status, self._topics.errors, *streams]
 
@@ -66,26 +79,23 @@ class Board:
         return [self.rows[key] for key in sorted(islice(reversed(self.rows), count))]
 
     def take(self, batch: list[Incoming]) -> list[News]:
-        news = []
+        news: list[News] = []
         for message in batch:
-            try:
-                if item := self._take(message):
-                    news.append(item)
-            except (ValueError, RecursionError):
-                continue
+            with suppress(ValueError, RecursionError):
+                news += self._take(message)
         return news
 
-    def _take(self, message: Incoming) -> News | None:
+    def _take(self, message: Incoming) -> list[News]:
         topic, payload = message.topic, message.payload
         if topic == self._topics.status:
             before, self.status = self.status, payload[:20].decode(errors="replace") or "unknown"
-            return None if before == self.status else Status(self.status)
+            return [] if before == self.status else [Status(self.status)]
         if topic == self._topics.errors:
             self.last_error = msgspec.json.decode(payload, type=results.Error)
             self.errors += 1 + self.last_error.suppressed
-            return self.last_error
+            return [self.last_error]
         if (parts := self._topics.split(topic)) is None:
-            return None
+            return []
         key, kind = parts[:2], parts[2]
         if kind == "estimate":
             self._row(key).estimate = payload
@@ -97,21 +107,40 @@ class Board:
             if (row := self._row(key)).anomalous != anomaly.anomalous:
                 row.anomalous = anomaly.anomalous
                 self.rows.move_to_end(key)
-                return Change(row, anomaly)
-        elif not payload:  # A retained state was cleared.
+                return [Change(row, anomaly)]
+        elif not payload:  # A retained message was cleared.
             self._drop(key)
+        elif kind == "availability":
+            return self._follow(key, payload)
         else:
             return self._change(key, msgspec.json.decode(payload, type=results.State))
-        return None
+        return []
 
-    def _change(self, key: tuple[str, str], state: results.State) -> Change | None:
+    def _change(self, key: tuple[str, str], state: results.State) -> list[News]:
         if (row := self._row(key)).state == state:
-            return None
-        self._uncount(row)
-        row.state = state
-        self.totals[row.decoder, state.state] += 1
-        self.rows.move_to_end(key)
-        return Change(row, state)
+            return []
+        self._update(row, state, row.is_offline)
+        row.is_untold = row.is_offline
+        return [] if row.is_offline else [Change(row, state)]
+
+    def _follow(self, key: tuple[str, str], word: bytes) -> list[News]:
+        """A stream counts as online until it says otherwise, so its first word may be no news."""
+        was_offline = key in self.rows and self.rows[key].is_offline
+        if word != (b"online" if was_offline else b"offline"):
+            return []
+        row = self._row(key)
+        self._update(row, row.state, not was_offline)
+        news: list[News] = [Presence(row, word.decode())]
+        if row.is_untold and row.state:
+            row.is_untold = False
+            news.append(Change(row, row.state))
+        return news
+
+    def _update(self, row: Row, state: results.State | None, is_offline: bool) -> None:
+        self._count(row, -1)
+        row.state, row.is_offline = state, is_offline
+        self._count(row, 1)
+        self.rows.move_to_end((row.decoder, row.stream))
 
     def _row(self, key: tuple[str, str]) -> Row:
         if (row := self.rows.get(key)) is None:
@@ -122,11 +151,11 @@ class Board:
 
     def _drop(self, key: tuple[str, str]) -> None:
         if row := self.rows.pop(key, None):
-            self._uncount(row)
+            self._count(row, -1)
 
-    def _uncount(self, row: Row) -> None:
-        if row.state:
-            self.totals[key := (row.decoder, row.state.state)] -= 1
+    def _count(self, row: Row, amount: int) -> None:
+        if (word := row.word) is not None:
+            self.totals[key := (row.decoder, word)] += amount
             if not self.totals[key]:
                 del self.totals[key]
 

@@ -4,7 +4,7 @@ import signal
 
 from rich.console import Console
 
-from streamhmm.cli.views.board import table
+from streamhmm.cli.views.board import line, table
 from streamhmm.protocol.messages import Incoming
 from streamhmm.protocol.topics import Topics
 from streamhmm.tools.board import Board
@@ -16,8 +16,14 @@ from tests.support.engines import Rig
 TIME = "2026-01-05T10:00:00Z"
 
 
-def state(name, step=0):
-    return json.dumps({"episode": 1, "step": step, "time": TIME, "state": name, "probability": 1})
+def state(name, step=0, **more):
+    when = {"episode": 1, "step": step, "time": TIME}
+    return json.dumps(when | {"state": name, "probability": 1} | more)
+
+
+def told(board, kind, payload):
+    news = board.take([Incoming(f"streamhmm/d/1/{kind}", payload.encode())])
+    return [line(each).split("\t") for each in news]
 
 
 def drawn(board):
@@ -77,3 +83,40 @@ def test_a_hundred_thousand_streams_fit_on_a_screen():
     assert len(screen.splitlines()) <= 24
     assert "99,999 d/idle, 1 d/busy" in screen and " 77 " in screen
     assert "of 100,000 streams" in screen
+
+
+def test_an_offline_stream_says_so_and_its_state_is_past():
+    board = Board(Topics("streamhmm"), ["d"], 10)
+    assert told(board, "availability", "online") == []
+    told(board, "state", state("running"))
+    assert told(board, "availability", "offline") == [["availability", "d", "1", "offline"]]
+    assert told(board, "availability", "offline") == told(board, "availability", "junk") == []
+    _, totals, _, _, row, *_ = drawn(board).splitlines()
+    assert (totals, row.split()) == ("1 d/offline", ["d", "1", "offline", "(was", "running)"])
+    assert told(board, "availability", "online") == [["availability", "d", "1", "online"]]
+    assert "1 d/running" in drawn(board) and "offline" not in drawn(board)
+    told(board, "availability", "offline")
+    assert told(board, "state", "") == told(board, "availability", "") == []
+    assert not board.rows and not board.totals
+
+
+def test_the_retained_state_of_an_offline_stream_is_told_only_when_it_is_back(tmp_path):
+    with Mosquitto() as broker:
+        daemon = broker.client()
+        daemon.publish("streamhmm/d/1/state", state("running"), retain=True)
+        daemon.publish("streamhmm/d/1/availability", "offline", retain=True)
+        with running(tmp_path, "watch", write_config(tmp_path, broker.url)) as watch:
+            watch.wait_for("offline")
+            daemon.publish("streamhmm/d/1/availability", "online", retain=True)
+            watch.wait_for("running")
+    assert watch.stdout.splitlines() == [
+        "availability\td\t1\toffline",
+        "availability\td\t1\tonline",
+        f"state\t{TIME}\td\t1\trunning\t1.000",
+    ]
+
+
+def test_an_approximate_state_is_marked():
+    board = Board(Topics("streamhmm"), ["d"], 10)
+    assert told(board, "state", state("idle", approximate=True))[0][-2:] == ["1.000", "approximate"]
+    assert "about 2026-01-0" in drawn(board)

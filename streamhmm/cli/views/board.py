@@ -8,7 +8,7 @@ from rich.text import Text
 
 from streamhmm.cli.views.text import printable
 from streamhmm.protocol import results
-from streamhmm.tools.board import Board, News, Row, Status
+from streamhmm.tools.board import Board, News, Presence, Row, Status
 
 _LINES_AROUND_ROWS = 8
 _LONGEST_TEXT = 300
@@ -19,11 +19,14 @@ def line(news: News) -> str:
     """Tabs separate the fields, and no field holds one."""
     if isinstance(news, Status):
         fields = ["status", news.word]
+    elif isinstance(news, Presence):
+        fields = ["availability", news.row.decoder, news.row.stream, news.word]
     elif isinstance(news, results.Error):
         fields = ["error", news.time, news.decoder, news.topic, news.reason]
     elif isinstance(result := news.result, results.State):
         place = [result.time, news.row.decoder, news.row.stream]
         fields = ["state", *place, result.state, f"{result.probability:.3f}"]
+        fields += ["approximate"] * result.approximate
     else:
         place = [result.time, news.row.decoder, news.row.stream]
         fields = ["anomaly", *place, "began" if result.anomalous else "ended"]
@@ -54,6 +57,9 @@ def table(board: Board, broker: str, problem: str | None, height: int) -> Group:
 
 
 def _cells(row: Row) -> list[Text]:
+    if row.is_offline:
+        was = _text(f" (was {row.state.state})" if row.state else "", "dim")
+        return [_text(row.decoder), _text(row.stream), Text.assemble(("offline", "red"), was)]
     state, estimate = row.state, row.newest()
     shown = _text(state.state if state else estimate.state if estimate else "", "bold")
     probability, step = (state.probability, state.step) if state else (None, None)
@@ -65,7 +71,7 @@ def _cells(row: Row) -> list[Text]:
         _text(row.decoder),
         _text(row.stream),
         shown + _text(" anomaly", "red") if row.anomalous else shown,
-        _text(_local(state.time) if state else ""),
+        _text("about " * state.approximate + _local(state.time) if state else ""),
         _text("" if probability is None else f"{probability:.2f}"),
         _text("" if step is None else f"{step:,}"),
         _text(" > ".join(path)),
