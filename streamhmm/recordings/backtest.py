@@ -1,5 +1,6 @@
 """What a daemon would publish for a recording, as lines of JSON."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -29,6 +30,9 @@ class Backtest(Observer):
         self.messages = 0
         self.first_topic: str | None = None
         self.first_errors: dict[tuple[str, str], Error] = {}  # by decoder and kind
+        self._topics = setup.topics
+        self.outages: Counter[str] = Counter()  # by decoder
+        self.first_outages: dict[str, tuple[str, float]] = {}  # the stream, and by when
         # By decoder, the inputs that have never had a value.
         self.silent = {name: list(decoder.plan.fields) for name, decoder in setup.decoders.items()}
 
@@ -38,6 +42,8 @@ class Backtest(Observer):
             if results:
                 lines = [_Published(r.topic, _as_json(r.payload)) for r in results]
                 target.write(encode(lines))
+                for topic in [r.topic for r in results if r.payload == b"offline"]:
+                    self._note_outage(topic)
         target.flush()
 
     def stepped(self, decoder: DecoderSetup, steps: Steps, filtered: Filtered) -> None:
@@ -50,6 +56,13 @@ class Backtest(Observer):
 
     def reported(self, error: Error) -> None:
         self.first_errors.setdefault((error.decoder, error.kind), error)
+
+    def _note_outage(self, topic: str) -> None:
+        if parts := self._topics.split(topic):
+            decoder, stream, _ = parts
+            self.outages[decoder] += 1
+            now = self.engine.runtimes[decoder].outputs.present.now
+            self.first_outages.setdefault(decoder, (stream, now))
 
     def _counted(
         self, recording: Iterable[tuple[float, Incoming]]

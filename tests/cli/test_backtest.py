@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from streamhmm.times import format_time
 from tests.support.brokers import Mosquitto
 from tests.support.commands import (
     backtest,
@@ -92,3 +93,11 @@ def test_an_input_that_never_had_a_value_is_named():
     text = recording([(START, "office/lab/air", {"temperature": 21, "humidity": 27, "CO2": 600})])
     said = invoke("backtest", shipped("office.toml"), "-", input=text).stderr
     assert "no value ever came for Light, CO2;" in said
+
+
+def test_streams_that_went_offline_are_summed_up(tmp_path):
+    config = write_config(tmp_path, input='availability_topic = "gateway"')
+    messages = [(START, "s/1", "a"), (START, "s/2", "a"), (START + 5, "gateway", "offline")]
+    assert backtest(config, messages)["streamhmm/d/1/availability"] == ["online", "offline"]
+    said = invoke("backtest", config, "-", input=recording(messages)).stderr
+    assert f"went offline: 2; the first, '1', by {format_time(START + 5)}" in said

@@ -47,6 +47,8 @@ def command(config: Path, recording: Path) -> None:
 
 
 def _summary(backtest: "Backtest") -> Iterator[str]:
+    from streamhmm.times import format_time
+
     results = backtest.engine.results
     for name, runtime in backtest.engine.runtimes.items():
         steps, streams = results.counts[name, "steps"], len(runtime.streams)
@@ -60,6 +62,10 @@ def _summary(backtest: "Backtest") -> Iterator[str]:
             )
         elif steps and (silent := backtest.silent[name]):
             yield f"    no value ever came for {', '.join(silent)}; check the topic and field"
+        if count := backtest.outages[name]:
+            stream, time = backtest.first_outages[name]
+            example = f"the first, {quoted(stream)}, by {format_time(time)}"
+            yield f"    times that a stream went offline: {count:,}; {example}"
         for kind, words in _NOTEWORTHY.items():
             if count := results.counts[name, kind]:
                 yield f"    {words}: {count:,}"
