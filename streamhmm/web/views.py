@@ -1,5 +1,6 @@
 """What the page is told, as plain values. Each answer takes a bounded amount of work."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -8,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from streamhmm.arrays import Indices
+from streamhmm.arrays import Floats, Indices
 from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.runtime import DecoderRuntime
+from streamhmm.engine.stream_table import SavedStream
 from streamhmm.inference.bank import Piece
+from streamhmm.ingest.availability import LEAST_STALE
 from streamhmm.outputs.anomaly import AnomalyOutput
 from streamhmm.outputs.state import StateOutput
 from streamhmm.pictures.outline import Axis, colours, columns_of, outline, stays
@@ -25,6 +28,7 @@ _KINDS = ("final", "forced", "provisional")
 _MOST_LISTED = 100
 _MOST_GROUPS, _MOST_NUMBERS = 800, 12_000  # in a chart
 _LARGEST_HEAT_MAP = 64
+_STALE_GAPS = 10  # as in the default of stale_after
 
 
 class Views:
@@ -88,11 +92,12 @@ class Views:
         if (runtime := next((t for t in runtimes if t and name in t.streams), None)) is None:
             return None
         steps, finals = self._history.past(runtime.setup).of(name)
+        spans = _spans(runtime.setup, steps)[-last:]
         steps, guess = steps[-last:], _provisional(runtime, name)
         return _summary(runtime, name) | {
             "undecided": len(guess.states),
             "model": _model(runtime.setup),
-            "chart": _chart(runtime.setup, steps, _path(steps, finals, guess))
+            "chart": _chart(runtime.setup, steps, spans, _path(steps, finals, guess))
             if len(steps)
             else None,
         }
@@ -116,7 +121,7 @@ def _natural(*names: str) -> list[list[str]]:
 def _summary(runtime: DecoderRuntime, name: str) -> View:
     stream, states = runtime.streams.peek(name, with_trellis=False), runtime.setup.model.states
     shown, watched = StateOutput.recall(stream.outputs), AnomalyOutput.recall(stream.outputs)
-    state = shown.published if shown else None
+    state, feed = shown.published if shown else None, stream.input.feed
     if state and state.state not in states:  # a reload has taken its name away
         state = None
     return {
@@ -125,13 +130,27 @@ def _summary(runtime: DecoderRuntime, name: str) -> View:
         "episode": stream.episode,
         "state": state and state.state,
         "since": state and state.time,
+        "approximate": state and state.approximate,
         "colour": state and colours(states.index(state.state) + 1)[-1],
-        "active": stream.active,
+        "heard": _last_reading(runtime, stream),
         "idle": name in runtime.streams.archived,
-        "ended": stream.input.feed.ended,
-        "online": stream.input.feed.is_online,
+        "ended": feed.ended,
+        # A device may be said to be gone before its first reading.
+        "offline": bool(feed.gone) if feed.is_online is None else not feed.is_online,
         "anomalous": watched is not None and watched.is_anomalous,
     }
+
+
+def _last_reading(runtime: DecoderRuntime, stream: SavedStream) -> float | None:
+    """By our clock. A tick is a step, but no reading."""
+    feed = stream.input.feed
+    if runtime.setup.settings.tick and (clock := feed.clock):
+        newest = clock.waiting[-1][0] if clock.waiting else clock.latest
+        return newest - (clock.offset or 0.0) if newest > -math.inf else None
+    if feed.heard_at is None:
+        return stream.active if feed.seen else None
+    # Both may be too late: by missing readings, and by our own absences since.
+    return min(stream.active, feed.heard_at + runtime.outputs.present.unheard)
 
 
 def _model(decoder: DecoderSetup) -> View:
@@ -162,10 +181,33 @@ def _path(steps: Records, finals: Records, guess: Piece) -> Indices:
     return path
 
 
-def _chart(decoder: DecoderSetup, steps: Records, path: Indices) -> View:
+def _spans(decoder: DecoderSetup, steps: Records) -> Floats:
+    """How long each step lasts before its stream is offline. Infinity: until the next step."""
+    settings, times = decoder.settings, np.maximum.accumulate(steps["time"])
+    gaps = np.diff(times, append=math.inf)
+    if settings.tick:  # Going offline ends an episode.
+        is_last = np.append(steps["step"][1:] == 0, True)
+        return np.where(is_last & (gaps > 1.5 * settings.tick), settings.tick, math.inf)
+    longest = np.maximum.accumulate(np.append(0, gaps[:-1]))
+    stale = settings.stale_after or np.maximum(LEAST_STALE, _STALE_GAPS * longest)
+    usual = np.median(gaps[:-1]) if len(gaps) > 1 else 0
+    return np.where(gaps > stale, np.minimum(usual, stale), math.inf)
+
+
+def _chart(decoder: DecoderSetup, steps: Records, spans: Floats, path: Indices) -> View:
     room = _MOST_NUMBERS // (len(decoder.model.states) + 2 * decoder.model.width)
     axis = Axis.of(len(steps), steps["time"])
+    if axis.is_time:  # A blank step fills each silence, or the step before it would.
+        ends = np.minimum(axis.edges[:-1] + spans, axis.edges[1:])
+        after = np.flatnonzero(ends[:-1] < axis.edges[1:-1]) + 1
+        blanks = steps[after - 1]
+        blanks["time"], blanks["values"], blanks["probabilities"] = ends[after - 1], math.nan, 0
+        edges = np.insert(np.append(axis.edges[:-1], ends[-1]), after, blanks["time"])
+        steps, path = np.insert(steps, after, blanks), np.insert(path, after, -1)
+        axis = Axis(edges, True)
     groups = outline(axis, steps["values"], steps["probabilities"], max(2, min(room, _MOST_GROUPS)))
+    with np.errstate(invalid="ignore"):  # A blank has none, and takes none from its group.
+        probabilities = groups.probabilities.T / groups.probabilities.sum(axis=1)
     return {
         "count": len(steps),
         "is_time": axis.is_time,
@@ -174,14 +216,14 @@ def _chart(decoder: DecoderSetup, steps: Records, path: Indices) -> View:
         "times": steps["time"][groups.firsts].tolist(),
         "lowest": groups.lowest.T.tolist(),  # NaN is sent as null
         "highest": groups.highest.T.tolist(),
-        "probabilities": groups.probabilities.T.round(4).tolist(),
+        "probabilities": probabilities.round(4).tolist(),
         "newest": steps["probabilities"][-1].tolist(),
         "path": [
             {
                 "state": code // len(_KINDS),
                 "kind": _KINDS[code % len(_KINDS)],
-                "spans": spans.tolist(),
+                "spans": held.tolist(),
             }
-            for code, spans in stays(axis, path, _MOST_GROUPS).items()
+            for code, held in stays(axis, path, _MOST_GROUPS).items()
         ],
     }

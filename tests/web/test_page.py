@@ -1,6 +1,7 @@
 """The live page of a real daemon, in a real browser."""
 
 import json
+import re
 
 import numpy as np
 from playwright.sync_api import expect
@@ -79,3 +80,41 @@ def test_the_page_follows_a_daemon_from_its_first_reading_to_its_end(tmp_path):
         expect(page.locator("#problems")).to_contain_text("Broker")
         daemon.stop()
         expect(page.locator("#health")).to_contain_text("No answer")
+
+
+def test_an_offline_stream_says_so_and_its_silence_is_left_blank(tmp_path):
+    parts = {
+        "service": ANY_PORT,
+        "decoder": 'tick = "0.1s"',
+        "input": 'hold = "forever"\navailability_topic = "up/{stream}"',
+    }
+    with (
+        Mosquitto() as broker,
+        Daemon(tmp_path, broker.url, model=MODEL, **parts) as daemon,
+        chromium() as browser,
+    ):
+        page, plug, complaints = browser.new_page(), broker.client(), []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto(f"http://127.0.0.1:{port_of(daemon)}/")
+        plug.publish("s/plug", "10")
+        expect(page.locator("#title")).to_have_text("plug<i>on 100%")
+
+        plug.publish("up/plug", "offline")
+        expect(page.locator("#title")).to_have_text("plugoffline")
+        expect(page.locator("#details")).to_contain_text(re.compile(r"reading .* ago · was <i>on"))
+        expect(page.locator("#streams a")).to_have_text(re.compile(r"offlinedwas <i>on, .* ago"))
+        assert page.locator("main i").count() == 0
+
+        plug.publish("up/plug", "online")
+        plug.publish("s/plug", "0")
+        expect(page.locator("#title")).to_have_text("plugs0 100%")
+        plug.publish("up/plug", "offline")  # so that the chart stands still
+        expect(page.locator("#title")).to_have_text("plugoffline")
+        chart = page.evaluate("fetch('api/stream?decoder=d&name=plug').then((r) => r.json())")
+        edges, at = chart["chart"]["edges"], chart["chart"]["probabilities"][0].index(None)
+        share = (np.mean(edges[at : at + 2]) - edges[0]) / (edges[-1] - edges[0])
+        box = page.evaluate("document.querySelector('.ground').getBoundingClientRect().toJSON()")
+        page.mouse.move(box["x"] + share * box["width"], box["y"] + 5)
+        expect(page.locator("#readout")).to_contain_text("No steps from")
+        assert complaints == []

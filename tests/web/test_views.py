@@ -12,7 +12,7 @@ from streamhmm.runner.service_state import ServiceState
 from streamhmm.web.history import MOST_STEPS, History
 from streamhmm.web.metrics import Metrics
 from streamhmm.web.views import Views
-from tests.support.engines import GAUSSIANS, M, Rig
+from tests.support.engines import GAUSSIANS, START, M, Rig
 
 STICKY = GAUSSIANS.replace("[0, 10]", "[0, 1]")
 # Each state gives only its own symbol and is never left, so a run of the other starts an episode.
@@ -146,3 +146,56 @@ def test_search_finds_any_stream_among_many_and_lists_in_natural_order():
     assert found == ["Plug-299", *(f"Plug-299{digit}" for digit in range(10))]
     assert views.streams("(") == {"streams": [], "more": False}
     assert views.stream("d", "absent", 1) is views.stream("absent", "Plug-1", 1) is None
+
+
+PLUG = {"decoder": 'tick = "5s"', "input": 'hold = "forever"\navailability_topic = "up/{stream}"'}
+
+
+def heard(views):
+    listed = views.streams("")["streams"]
+    return [(s["offline"], s["state"], s["heard"] and s["heard"] - START) for s in listed]
+
+
+def silences(views, last=MOST_STEPS):
+    """From when to when the chart has no probabilities, and so no reading and no path."""
+    chart = views.stream("d", "1", last)["chart"]
+    blank = np.flatnonzero(np.isnan(chart["probabilities"][0]))
+    found = [chart["edges"][at : at + 2] for at in blank]
+    spans = [span for part in chart["path"] for span in part["spans"]]
+    assert np.isnan(chart["lowest"][0])[blank].all()
+    assert not any(left < end and start < right for left, right in spans for start, end in found)
+    return [(start - START, end - START) for start, end in found]
+
+
+def test_an_offline_stream_has_the_time_of_its_last_reading_and_not_of_its_last_tick():
+    rig = Rig(**PLUG)
+    views = watch(rig)
+    rig.send("a", at=1).wait(100)
+    assert heard(views) == [(False, "s0", 1)]
+    rig.send("offline", topic="up/1").send("offline", topic="up/2").wait(200).checkpoint()
+    assert heard(views) == [(True, "s0", 1), (True, None, None)]
+
+
+def test_missing_readings_do_not_make_a_stream_look_fresh():
+    rig = Rig()
+    views = watch(rig)
+    rig.send("a", at=1).send("null", at=500).wait(700)
+    assert heard(views) == [(True, "s0", 1)]
+
+
+@pytest.mark.parametrize("leaves", [100, 20_000], ids=["each step drawn", "steps in groups"])
+def test_nothing_is_drawn_while_a_ticking_stream_was_offline(leaves):
+    rig = Rig(**PLUG)
+    views = watch(rig)
+    rig.send("a", at=1).send("offline", topic="up/1", at=leaves + 1)
+    rig.send("online", topic="up/1", at=2 * leaves - 2).send("a").wait(3 * leaves)
+    assert silences(views) == [(leaves + 5, 2 * leaves)]
+
+
+def test_nothing_is_drawn_for_a_silence_that_made_a_stream_stale():
+    rig = Rig()
+    views = watch(rig)
+    for time in (10, 20, 30, 330, 340, 2000, 2010, 30_000, 30_010):
+        rig.send("a", at=time)
+    assert rig.availability() == ["online", "offline", "online"]
+    assert silences(views) == silences(views, last=5) == [(2020, 30_000)]

@@ -93,7 +93,7 @@ class Chart {
   // Stacked in the order of the lanes. Each layer reaches the floor, and the next one covers it.
   probabilities(height) {
     const top = this.panel("Probability of each state", height);
-    const above = this.data.steps.map(() => 0);
+    const above = this.data.probabilities[0].map((first) => (first === null ? 1 : 0));
     this.data.probabilities.forEach((row, state) => {
       const edge = above.map((sum, at) => `V${top + height * Math.min(sum, 1)}H${this.xs[at + 1]}`);
       const d = `M${this.left} ${this.bottom}${edge.join("")}V${this.bottom}Z`;
@@ -102,6 +102,15 @@ class Chart {
     });
     this.label("100%", top + 5);
     this.label("0%", this.bottom - 5);
+  }
+
+  // Where the stream took no steps. The word is left out where it has no room.
+  silences(y) {
+    this.data.probabilities[0].forEach((first, at) => {
+      const [left, right] = this.xs.slice(at, at + 2);
+      if (first === null && right - left > 10 * LETTER)
+        this.add("text", { x: (left + right) / 2, y, "text-anchor": "middle" }, "no steps");
+    });
   }
 
   path() {
@@ -185,6 +194,10 @@ class Chart {
 }
 
 function readout({ data, model }, at) {
+  if (data.probabilities[0][at] === null) {
+    const [from, to] = data.edges.slice(at, at + 2).map((edge) => clock(edge * 1000));
+    return [html("span", { class: "quiet" }, `No steps from ${from} to ${to}`)];
+  }
   const readings = model.inputs.slice(0, MOST_INPUTS).map(({ name, symbols }, column) => {
     const ends = new Set([data.lowest[column][at], data.highest[column][at]]);
     const words = [...ends].map((v) =>
@@ -215,6 +228,7 @@ export function drawChart(data, model, width) {
     isNarrow = width < 480;
   for (let column = 0; column < inputs; column++) chart.readings(column, inputs > 1 ? 64 : 130);
   chart.probabilities(80);
+  chart.silences(chart.bottom - 36);
   const pathTop = chart.path(),
     floor = chart.bottom;
   chart.axis();

@@ -16,6 +16,7 @@ const keyOf = ({ decoder, name }) => `${new URLSearchParams({ decoder, name })}`
 const chosen = () => location.hash.slice(1) || firstListed;
 const code = (text) => html("code", {}, text);
 const quiet = (tag, text) => html(tag, { class: "quiet" }, text);
+const offline = () => html("span", { class: "bad" }, "offline");
 
 // One request at a time, and none from a hidden tab. Returns a function that asks again at once.
 function poll(seconds, path, render) {
@@ -105,6 +106,11 @@ function rejection({ time, topic, decoder, reason, suppressed }) {
   );
 }
 
+function lastHeard({ offline, state, heard }) {
+  const was = offline && state ? `was ${state}, ` : "";
+  return was + (heard === null ? "no reading" : `${age(heard)} ago`);
+}
+
 function showStreams({ streams, more }) {
   if (!firstListed && streams.length) {
     firstListed = keyOf(streams[0]);
@@ -120,11 +126,11 @@ function showStreams({ streams, more }) {
           "a",
           { href: `#${keyOf(stream)}`, "aria-current": keyOf(stream) === chosen() },
           html("b", { title: stream.name }, stream.name),
-          html("span", {}, swatch(stream.colour), stream.state ?? "–"),
+          stream.offline ? offline() : html("span", {}, swatch(stream.colour), stream.state ?? "–"),
           quiet("span", stream.decoder),
-          stream.anomalous
+          stream.anomalous && !stream.offline
             ? html("span", { class: "bad" }, "anomalous")
-            : quiet("span", `${age(stream.active)} ago`),
+            : quiet("span", lastHeard(stream)),
         ),
       ),
     ),
@@ -156,17 +162,20 @@ function showStream(stream) {
 function showHeading(stream) {
   const sure = stream.chart?.newest[stream.model.states.indexOf(stream.state)];
   const state = [stream.state ?? "no state yet", sure === undefined ? "" : percent(sure)].join(" ");
-  show("title", html("b", {}, stream.name), html("span", {}, swatch(stream.colour), state));
+  const now = stream.offline ? offline() : html("span", {}, swatch(stream.colour), state);
+  const since = `since ${stream.approximate ? "about " : ""}${clock(stream.since)}`;
+  show("title", html("b", {}, stream.name), now);
   show(
     "details",
     [
       stream.decoder,
-      stream.since && `${stream.state} since ${clock(stream.since)}`,
+      stream.offline && stream.heard !== null && `last reading ${age(stream.heard)} ago`,
+      stream.since && (stream.offline ? `was ${stream.state}` : `${stream.state} ${since}`),
       stream.ended
         ? "episode ended"
-        : `episode ${stream.episode}, ${number(stream.undecided)} undecided`,
+        : !stream.offline && `episode ${stream.episode}, ${number(stream.undecided)} undecided`,
       stream.idle && "kept on disk",
-      stream.anomalous && "does not fit its model",
+      stream.anomalous && `${stream.offline ? "did" : "does"} not fit its model`,
     ]
       .filter(Boolean)
       .join(" · "),
