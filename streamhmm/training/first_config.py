@@ -13,6 +13,7 @@ from streamhmm.model.saving import toml_key, toml_value
 from streamhmm.protocol.filters import matches
 from streamhmm.protocol.topics import Pattern, as_level
 from streamhmm.schema import format_duration
+from streamhmm.training.availability_topics import availability_topics
 from streamhmm.training.survey import Signal
 
 _PERIODS = (
@@ -37,7 +38,6 @@ _PERIODS = (
     3600,
 )
 _MOST_TICKS = 500_000  # over the recording
-_AVAILABILITY = ("availability", "LWT", "status", "online")
 _VAGUE_NAMES = frozenset(
     {"state", "value", "status", "sensor", "events", "up", "+", "#", "{stream}"}
 )
@@ -144,8 +144,8 @@ def draft_config(
             lines.append(_line("time_field", pick.signals[0].time_field))
         if tick:
             lines.append(_hold(timings[input], tick))
-            if availability := _availability(pick, signals):
-                lines.append(_line("availability_topic", availability, "offline ends the hold"))
+        if topics := availability_topics(pick.topic, pick.signals, signals):
+            lines.append(_line("availability_topic", topics, "offline while any says so"))
     return "\n".join(lines) + "\n"
 
 
@@ -162,22 +162,6 @@ def _hold(timing: _Timing, tick: float) -> str:
     silence = 3 * timing.usual if timing.is_steady else 1.5 * float(timing.gaps.max())
     hold = next((p for p in _PERIODS if p >= max(tick, silence)), math.ceil(silence / 3600) * 3600)
     return _line("hold", format_duration(hold), "after a longer silence, it counts as missing")
-
-
-def _availability(pick: Pick, signals: Sequence[Signal]) -> str | None:
-    """A topic at or above the input's own that says online or offline."""
-    said = [s.topic for s in signals if str(s.latest).lower() in ("online", "offline")]
-    levels = pick.topic.split("/")
-    nearby = (
-        "/".join([*levels[:n], word]) for n in range(len(levels), 0, -1) for word in _AVAILABILITY
-    )
-    for topic in nearby:
-        pattern = Pattern(topic)
-        if pattern.level == Pattern(pick.topic).level and any(
-            matches(pattern.filter, t) for t in said
-        ):
-            return topic
-    return None
 
 
 def _line(key: str, value: object, why: str = "") -> str:

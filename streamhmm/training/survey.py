@@ -84,7 +84,8 @@ def survey(recording: Path, on_progress: OnProgress) -> list[Signal]:
                 continue
             if (signal := signals.get((message.topic, path))) is None:
                 if len(signals) == MAX_SIGNALS:
-                    raise InputError(f"has over {MAX_SIGNALS:,} topics and fields; record fewer")
+                    problem = f"has over {MAX_SIGNALS:,} topics and fields; record fewer"
+                    raise InputError(f"{recording}: {problem}")
                 signal = Signal(message.topic, path or None, time_field=next(iter(stamps), None))
                 others = (name for name in naming if name != path)
                 signal.device_field = min(others, key=lambda n: "name" in n.lower(), default=None)

@@ -203,7 +203,12 @@ def test_init_asks_and_gives_a_steady_sensor_a_step_for_each_message(folder):
     assert decoder == {
         "model": "streamhmm.model.toml",
         "inputs": {
-            "Power": {"topic": "tele/plug/SENSOR", "field": "ENERGY.Power", "time_field": "ts"}
+            "Power": {
+                "topic": "tele/plug/SENSOR",
+                "field": "ENERGY.Power",
+                "time_field": "ts",
+                "availability_topic": ["tele/plug/LWT"],
+            }
         },
     }
     states = backtest("streamhmm.toml", messages)["streamhmm/Power/default/state"]
@@ -251,7 +256,10 @@ def test_init_holds_a_plug_that_reports_only_changes(folder):
     flags = "--pick", "power", "--name", "washer", "--states", "idle,running"
     decoder, _ = initialised(folder, messages, *flags)
     assert (decoder["tick"], decoder["inputs"]["power"]["hold"]) == ("5s", "forever")
-    assert decoder["inputs"]["power"]["availability_topic"] == "zigbee2mqtt/washer/availability"
+    assert decoder["inputs"]["power"]["availability_topic"] == [
+        "zigbee2mqtt/washer/availability",
+        "zigbee2mqtt/bridge/state",
+    ]
     paths = backtest("streamhmm.toml", messages)["streamhmm/washer/default/path"]
     states = [segment["state"] == "running" for each in paths for segment in each["segments"]]
     assert np.count_nonzero(np.diff(states, append=False)) == 4
@@ -267,3 +275,16 @@ def test_init_overwrites_nothing_unasked(folder):
     assert "give --pick" in refusal("init", "r.jsonl", "--force", input="")
     assert (folder / "streamhmm.toml").read_text() == "mine"
     initialised(folder, messages, "--pick", "1", "--force")
+
+
+def test_init_gives_a_decoder_without_a_tick_its_gateway(folder):
+    messages = [(T0, "home/status", "online", True), *steady("home/plug", 10, lambda at: POWER[at])]
+    decoder, _ = initialised(folder, messages, "--pick", "home/plug")
+    assert "tick" not in decoder
+    got = backtest("streamhmm.toml", [*messages, (messages[-1][0] + 1, "home/status", "offline")])
+    assert got["streamhmm/plug/default/availability"] == ["online", "offline"]
+
+
+def test_init_names_a_recording_that_has_too_many_topics(folder):
+    (folder / "r.jsonl").write_text(recording((T0, f"t/{n}", "1") for n in range(10_001)))
+    assert "r.jsonl: has over 10,000 topics" in refusal("init", "r.jsonl", "--list")
