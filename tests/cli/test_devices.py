@@ -55,10 +55,13 @@ CASES = {
             (14, "zigbee2mqtt/hall", {"occupancy": False, "last_seen": "2026-01-05T10:00:14Z"}),
             (15, "zigbee2mqtt/hall", {"occupancy": False, "illuminance": 41, "battery": 90}),
             (16, "zigbee2mqtt/hall/set", {"occupancy": True}),
+            (31, "zigbee2mqtt/attic", {"occupancy": True, "illuminance": 3}),
             (35, "zigbee2mqtt/hall/availability", {"state": "offline"}),
             (45, "zigbee2mqtt/lamp", {"state": "OFF"}),
+            (55, "zigbee2mqtt/bridge/state", {"state": "offline"}),
+            (95, "zigbee2mqtt/bridge/state", {"state": "online"}),
         ],
-        {"hall": [(10, 0, 41), (20, 1, 41), (30, 0, 41)]},
+        {"hall": [(10, 0, 41), (20, 1, 41), (30, 0, 41)], "attic": [(40, 1, 3), (50, 1, 3)]},
     ),
     "Tasmota": (
         [
@@ -110,6 +113,27 @@ CASES = {
             (18, "other/online", "true"),
         ],
         {"plug": [(5, 12.5), (10, 12.5)]},
+    ),
+    "Homie": (
+        [
+            (0, "homie/plug/$state", "init"),
+            (1, "homie/plug/meter/power/$unit", "W"),
+            (2, "homie/plug/$state", "ready"),
+            (2, "homie/plug/meter/power", "12.5"),
+            (6, "homie/plug/$state", "sleeping"),
+            (13, "homie/plug/$state", "lost"),
+            (28, "homie/other/$state", "ready"),
+        ],
+        {"plug": [(5, 12.5), (10, 12.5)]},
+    ),
+    "Victron": (
+        [
+            (1, "N/c0619ab12345/pvinverter/20/Ac/Power", {"value": 936}),
+            (1, "N/c0619ab12345/pvinverter/20/Ac/L2/Power", {"value": None}),
+            (11, "N/c0619ab12345/pvinverter/20/Ac/Power", ""),
+            (200, "N/c0619ab12345/full_publish_completed", {"value": TEN + 200}),
+        ],
+        {"20": [(5, 936), (10, 936), *((second, None) for second in range(15, 70, 5))]},
     ),
     "Home Assistant statestream": (
         [

@@ -1,12 +1,13 @@
 """The configs in config/, through `backtest`, on real data."""
 
+import re
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.commands import backtest, invoke, shipped, write_config
+from tests.support.commands import backtest, invoke, recording, shipped, write_config
 from tests.support.datasets import OFFICE_INPUTS, office, washer_days
 from tests.support.engines import START, joined_path
 
@@ -99,3 +100,22 @@ def test_the_office_on_four_lossy_topics_is_as_good_as_on_one(tmp_path):
     split = write_config(tmp_path, config=config, model=shipped("models/office.toml").read_text())
     clean, lossy = accuracy(shipped("office.toml"), together), accuracy(split, apart)
     assert clean >= 0.977 and abs(lossy - clean) <= 0.005
+
+
+def test_a_wash_does_not_end_because_its_gateway_did():
+    messages = [*plug([START + 5 * n for n in range(12)], [2000] * 12)]
+    messages += [(START + 61, "zigbee2mqtt/bridge/state", {"state": "offline"})]
+    got = backtest(shipped("washer.toml"), [*messages, (START + 86_400, "zigbee2mqtt/lamp", {})])
+    assert got[WASHER + "availability"] == ["online", "offline"]
+    assert [state["state"] for state in got[WASHER + "state"]] == ["running"]
+
+
+@pytest.mark.parametrize(("watts", "later"), [(2000, []), (0, ["idle"])])
+def test_a_plug_that_returns_is_online_before_its_state_changes(watts, later):
+    """So Home Assistant sees running before idle, and the documented automation fires."""
+    own = "zigbee2mqtt/plug/availability"
+    messages = [*plug([START], [2000]), (START + 61, own, "offline"), (START + 7200, own, "online")]
+    messages += plug([START + 7201, START + 7300], [watts, watts])
+    lines = invoke("backtest", shipped("washer.toml"), "-", input=recording(messages)).stdout
+    words = re.findall(r'/(?:availability","payload|state",.*"state)":"(\w+)"', lines)
+    assert words == ["online", "running", "offline", "online", *later]
