@@ -48,6 +48,18 @@ groups:
         annotations:
           summary: The broker dropped readings. Raise its max_queued_messages.
 
+      - alert: StreamhmmSessionLost
+        expr: >-
+          increase(streamhmm_broker_sessions_lost_total[15m]) > 0
+          or streamhmm_broker_sessions_lost_total > (
+            last_over_time(streamhmm_broker_sessions_lost_total[1d] offset 15m)
+            unless on (job, instance) streamhmm_process_start_time_seconds
+              != last_over_time(streamhmm_process_start_time_seconds[1d] offset 15m)
+            or 0 * streamhmm_broker_sessions_lost_total)
+        labels: {severity: critical}
+        annotations:
+          summary: The broker forgot our session, and what waited in it. Turn its persistence on.
+
       - alert: StreamhmmResultsRefused
         expr: >-
           increase(streamhmm_broker_refused_total[15m]) > 0

@@ -30,6 +30,7 @@ WELL = {
     "streamhmm_max_streams": "100x150",
     "streamhmm_broker_connections_total": "1x150",
     "streamhmm_broker_dropped_total": "0x150",
+    "streamhmm_broker_sessions_lost_total": "0x150",
     "streamhmm_broker_refused_total": "0x150",
     'streamhmm_steps_total{decoder="d"}': "0+100x150",
     'streamhmm_forced_steps_total{decoder="d"}': "0x150",
@@ -43,6 +44,7 @@ FAULTS = {
     "NotConnected": {"streamhmm_ready": "0x150"},
     "Reconnecting": {"streamhmm_broker_connections_total": "1+1x150"},
     "ReadingsDropped": {"streamhmm_broker_dropped_total": "0x145 1x5"},
+    "SessionLost": {"streamhmm_broker_sessions_lost_total": "0x145 1x5"},
     "ResultsRefused": {"streamhmm_broker_refused_total": "0x145 1x5"},
     "ReloadFailed": {"streamhmm_reload_failed": "1x150"},
     "Silent": {
@@ -103,7 +105,9 @@ def test_each_fault_raises_its_own_alert_and_no_other(tmp_path):
     check(tmp_path, [case(name, fault) for name, fault in ({"": {}} | FAULTS).items()])
 
 
-@pytest.mark.parametrize("name", ["ReadingsDropped", "ResultsRefused", "ForcingPaths"])
+@pytest.mark.parametrize(
+    "name", ["ReadingsDropped", "SessionLost", "ResultsRefused", "ForcingPaths"]
+)
 def test_what_was_counted_between_scrapes_alerts_once(tmp_path, name):
     (counter,) = FAULTS[name]
 
