@@ -35,7 +35,7 @@ class Numbering(StrEnum):
 
     COUNTING = "counting"  # they have only counted up, as many brokers' do within a connection
     COUNTER = "counter"  # and a repeat has come in its turn with its id
-    REUSED = "reused"  # they start again, or come out of turn: RabbitMQ, NATS, HiveMQ
+    REUSED = "reused"  # they start again: RabbitMQ, NATS, HiveMQ
     RANDOM = "random"  # they start anywhere, and repeats may lack the DUP flag: aedes
 
 
@@ -59,6 +59,7 @@ class IdState(msgspec.Struct, forbid_unknown_fields=True):
     has_gone_on: bool = False  # to a message without the DUP flag
     jumped: bool = False  # in this connection
     steady_connections: Count = 0  # in a row, each going on from the one before with no jump
+    passes_over: bool = False  # The broker seems to go on past what was in flight, as NATS does.
     rollback: Rollback | None = None
     dropped: Count = 0
     rollbacks: Count = 0
@@ -116,11 +117,8 @@ class PacketIds:
         state, found = self._state, set[int]()
         first, count = state.newest + 1, len(ids)
         is_usual = not (state.is_opening or state.is_new_session) and first + count <= _IDS
-        if (
-            is_usual
-            and ids == [*range(first, first + count)]
-            and not any(map(_is_resent, messages))
-        ):
+        is_usual = is_usual and ids == [*range(first, first + count)]
+        if is_usual and not any(map(_is_resent, messages)):
             self._checksums[first : first + count] = array("I", checksums)
             self._advance(ids[-1], count)
             state.has_gone_on = True
@@ -142,22 +140,24 @@ class PacketIds:
         """Whether it is a repeat."""
         state, packet_id = self._state, message.packet_id
         is_out_of_turn = message.duplicate and state.has_gone_on  # which Mosquitto never is
-        state.has_gone_on |= not message.duplicate
+        if is_out_of_turn and self.is_trusted:
+            state.numbering, state.passes_over = Numbering.COUNTING, True
         if message.duplicate and self._has_seen(packet_id, checksum):
-            state.numbering = Numbering.COUNTING if is_out_of_turn else Numbering.COUNTER
+            state.numbering = Numbering.COUNTING if state.passes_over else Numbering.COUNTER
             state.is_opening &= packet_id != state.newest  # so the broker has not gone back
             return True
-        if is_out_of_turn and self.is_trusted:
-            state.numbering, state.jumped = Numbering.REUSED, True
         if packet_id == _after(state.newest, 1):
             self._advance(packet_id, 1)
         elif self._fills_gap(packet_id):
-            message.late = message.duplicate
+            message.late = message.duplicate and not is_out_of_turn  # `Overtaking` marks those
             state.dropped -= not message.duplicate
         else:
+            if is_out_of_turn and self.is_trusted:
+                state.numbering = Numbering.REUSED
             self._jump(packet_id, message.duplicate)
         self._checksums[packet_id % _IDS] = checksum
         state.is_opening = state.is_new_session = False
+        state.has_gone_on |= not message.duplicate
         return False
 
     def _advance(self, newest: int, steps: int) -> None:
@@ -246,7 +246,6 @@ class PacketIds:
         ahead = (packet_id - state.newest) % _IDS
         # A pool of ids that had grown past half their range also comes back to its first.
         fell_back = not 0 < ahead <= _HALF or packet_id == 1
-        is_in_a_run = state.steps >= _STEPS_THAT_SHOW_A_COUNTER
         if state.is_new_session:
             state.numbering = Numbering.REUSED if packet_id <= _LOW_IDS else Numbering.RANDOM
         elif state.newest and fell_back and packet_id <= (_LOW_IDS if self.is_trusted else 1):
@@ -254,9 +253,7 @@ class PacketIds:
         elif state.newest and self.is_trusted:
             if state.is_first and not 0 < ahead <= _LONGEST_OPENING_GAP:
                 state.numbering = Numbering.REUSED if is_resent else Numbering.RANDOM
-            elif state.is_first and state.numbering is Numbering.COUNTING:
-                state.numbering = Numbering.REUSED  # NATS passes over what was in flight.
-            elif state.numbering is Numbering.COUNTER or is_in_a_run:
+            elif self._shows_drops():
                 state.dropped += max(ahead - 1, 0)
         if fell_back or not self._span or not self.is_trusted:
             self._span, state.steps = 1, 0
@@ -264,6 +261,15 @@ class PacketIds:
             self._span += ahead
             self._ring()[_slots(packet_id, ahead)] = _SKIPPED
         state.newest, state.reach, state.jumped = packet_id, _HALF, True
+
+    def _shows_drops(self) -> bool:
+        """Whether a gap here is a loss. NATS begins a connection past what was in flight."""
+        state = self._state
+        is_counter = state.numbering is Numbering.COUNTER
+        state.passes_over |= state.is_first and not (is_counter or state.dropped)
+        if state.passes_over and not state.has_gone_on:
+            return False
+        return is_counter or state.steps >= _STEPS_THAT_SHOW_A_COUNTER
 
     def _lap(self) -> NDArray[np.uint32]:
         return self._ring()[_slots(self._state.newest, min(self._span, _LONGEST_SPAN))]

@@ -88,12 +88,12 @@ class Redeliveries:
         topics, checksums = checksums_of(messages)
         was_counter = self._ids.numbering is Numbering.COUNTER
         repeats = self._ids.repeats(messages, ids, checksums)
+        self._overtaking.mark(messages, topics)
         if self._ids.numbering is Numbering.COUNTER:
             if not was_counter:
-                self._forget_contents()
+                self._history = History(HistoryState())  # which ids make needless
             return repeats
 
-        self._overtaking.mark(messages, topics)
         # Retained messages and blank copies have no fixed place in the order.
         places = [place for place, each in enumerate(messages) if each.topic and not each.retain]
         if repeats or len(places) < len(messages):

@@ -117,6 +117,16 @@ def test_a_counter_that_once_looked_like_none_is_trusted_again():
     assert redeliveries.sift(sent([0] * 5, first=56, resent=True)) == []
 
 
+def test_a_gap_at_the_start_of_a_connection_is_no_loss_and_hides_no_later_one():
+    redeliveries = after(sent([0] * 20))
+    redeliveries.sift(sent([0] * 20, first=31))
+    assert redeliveries.dropped == 0
+    redeliveries.sift(sent([0], first=58))
+    redeliveries.connected(session_present=True)
+    assert redeliveries.sift(sent([0], first=58, resent=True)) == []
+    assert redeliveries.dropped == 7
+
+
 def test_a_gap_that_is_filled_at_once_is_no_loss():
     redeliveries, batch = Redeliveries(), sent(range(20))
     batch[15], batch[16] = batch[16], batch[15]
