@@ -168,6 +168,29 @@ async def test_a_backlog_that_returns_with_an_older_save_counts_once(protocol, v
     assert (session.redeliveries.rollbacks, session.redeliveries.dropped) == (1, 0)
 
 
+def test_the_daemon_makes_one_step_of_a_backlog_that_returns_with_an_older_save(tmp_path):
+    with Mosquitto(persistence=True) as broker, Daemon(tmp_path, broker.url) as daemon:
+        assert daemon.stop() == 0
+        sensor = broker.client()
+        for _ in range(200):
+            sensor.publish("s/1", "a")
+        broker.signal(signal.SIGUSR1)
+        eventually((broker.folder / "mosquitto.db").exists)
+        watcher = broker.client("streamhmm/d/1/estimate")
+        daemon.start()
+        for _ in range(40):
+            sensor.publish("s/1", "b")
+        watcher.wait_for(lambda got: any(each.json["step"] == 239 for each in got))
+        broker.stop(kill=True)
+        broker.start()
+        daemon.wait_for("ready", 2)
+        late = broker.client("streamhmm/d/1/state", "streamhmm/d/1/path")
+        assert wait_for(late, "state", 1)[-1]["state"] == "s1"
+        late.publish("streamhmm/d/1/command", "end")
+        late.wait_for(lambda got: any(b'"ended"' in each.payload for each in got))
+        assert wait_for(late, "path", 1)[-1]["end"] == 240
+
+
 async def test_new_and_equal_readings_under_the_ids_of_an_older_save_are_kept():
     with Mosquitto(persistence=True) as broker:
         config = BrokerConfig(url=broker.url)
