@@ -42,7 +42,7 @@ class HistoryState(msgspec.Struct, forbid_unknown_fields=True):
     pause_left: Count = 0
 
 
-class History:
+class MessageHistory:
     def __init__(self, state: HistoryState) -> None:
         columns = state.ids, state.topics, state.checksums
         self._columns = [array("I", unpack(each).tobytes()) for each in columns]

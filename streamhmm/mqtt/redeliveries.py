@@ -10,7 +10,7 @@ from typing import Literal, Self
 import msgspec
 
 from streamhmm.mqtt.checksums import checksums_of
-from streamhmm.mqtt.history import History, HistoryState
+from streamhmm.mqtt.history import HistoryState, MessageHistory
 from streamhmm.mqtt.overtaking import Overtaking
 from streamhmm.mqtt.packet_ids import IdState, Numbering, PacketIds
 from streamhmm.protocol.messages import Incoming
@@ -35,7 +35,7 @@ class Redeliveries:
 
     def __init__(self) -> None:
         self._ids = PacketIds(IdState())
-        self._forget_contents()
+        self._history, self._overtaking = MessageHistory(HistoryState()), Overtaking()
 
     @property
     def dropped(self) -> int:
@@ -50,7 +50,7 @@ class Redeliveries:
     def connected(self, session_present: bool) -> None:
         self._ids.connected(session_present)
         if not session_present:
-            self._forget_contents()
+            self._history, self._overtaking = MessageHistory(HistoryState()), Overtaking()
         self._history.connected()
         self._overtaking.connected()
 
@@ -77,7 +77,7 @@ class Redeliveries:
                 self._ids = PacketIds(_from_format_1(dumped))
                 return self
             saved = msgspec.msgpack.decode(dumped[len(_MARK) :], type=_SavedRedeliveries)
-            self._ids, self._history = PacketIds(saved.ids), History(saved.history)
+            self._ids, self._history = PacketIds(saved.ids), MessageHistory(saved.history)
             self._overtaking = saved.overtaking
         except (ValueError, struct.error) as error:
             raise msgspec.DecodeError(f"the record of packet ids: {error}") from None
@@ -91,7 +91,7 @@ class Redeliveries:
         self._overtaking.mark(messages, topics)
         if self._ids.numbering is Numbering.COUNTER:
             if not was_counter:
-                self._history = History(HistoryState())  # which ids make needless
+                self._history = MessageHistory(HistoryState())  # which ids make needless
             return repeats
 
         # Retained messages and blank copies have no fixed place in the order.
@@ -108,9 +108,6 @@ class Redeliveries:
         flagged = self._ids.numbering is Numbering.REUSED
         found = self._history.add_new(messages, topics, checksums, flagged=flagged)
         return repeats | {places[each] for each in found}
-
-    def _forget_contents(self) -> None:
-        self._history, self._overtaking = History(HistoryState()), Overtaking()
 
 
 def _from_format_1(dumped: bytes) -> IdState:

@@ -185,10 +185,11 @@ def test_the_daemon_makes_one_step_of_a_backlog_that_returns_with_an_older_save(
         broker.start()
         daemon.wait_for("ready", 2)
         late = broker.client("streamhmm/d/1/state", "streamhmm/d/1/path")
-        assert wait_for(late, "state", 1)[-1]["state"] == "s1"
+        late.wait_for(lambda got: any(each.json.get("state") == "s1" for each in got))
         late.publish("streamhmm/d/1/command", "end")
         late.wait_for(lambda got: any(b'"ended"' in each.payload for each in got))
         assert wait_for(late, "path", 1)[-1]["end"] == 240
+        assert wait_for(broker.client("streamhmm/d/1/state"), "state", 1)[0]["state"] == "s1"
 
 
 async def test_new_and_equal_readings_under_the_ids_of_an_older_save_are_kept():
