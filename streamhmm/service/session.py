@@ -49,8 +49,10 @@ class Session:
 
     def greet(self) -> None:
         """Once subscribed. A reading that is sent after `online` comes after the marker."""
-        markers = [self._absence.next_marker()] if self._absence else []
-        self._runner.attach(self._link, *markers, self._online)
+        # Also at the very first start: packet id 1 then names a message like no other, which tells
+        # a broker that has gone back in time from one that numbers each connection from 1.
+        marker = (self._absence or Absence(-math.inf, self._service.setup)).next_marker()
+        self._runner.attach(self._link, marker, self._online)
         self._listened_until = self._clock.now()
 
     async def end(self) -> None:
