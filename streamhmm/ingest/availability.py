@@ -9,10 +9,10 @@ from streamhmm.formats.json import parse
 from streamhmm.ingest.feed import Feed
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Present
-from streamhmm.ingest.steps import Sink
+from streamhmm.ingest.steps import Batch
 from streamhmm.model.inputs import BinaryInput, folded
 
-LEAST_STALE, _STALE_GAPS = 600.0, 10
+LEAST_STALE, STALE_GAPS = 600.0, 10
 _SWITCH = BinaryInput()
 # Homie's words among them. Its devices sleep between readings, and `init` has not yet made one.
 _THERE = frozenset({"online", "available", "connected", "ready", "alert", "sleeping"})
@@ -39,15 +39,15 @@ def says_online(payload: bytes, offline_words: Collection[str]) -> bool | None:
 class Availability:
     """A ticking stream's evidence is at its ticks, so the ticker says when that is stale."""
 
-    def __init__(self, plan: Plan, sink: Sink, present: Present) -> None:
-        self._plan, self._sink, self._present = plan, sink, present
+    def __init__(self, plan: Plan, batch: Batch, present: Present) -> None:
+        self._plan, self._batch, self._present = plan, batch, present
         self.gateways_gone = present.gateways_gone.setdefault(plan.name, [])
         self.gateways_gone[:] = [each for each in self.gateways_gone if each in plan.availability]
 
     def stale_after(self, feed: Feed) -> float:
         settings = self._plan.settings
         gap = settings.tick or feed.longest_gap
-        return settings.stale_after or max(LEAST_STALE, _STALE_GAPS * gap)
+        return settings.stale_after or max(LEAST_STALE, STALE_GAPS * gap)
 
     def inputs_gone(self, feed: Feed) -> set[str]:
         said = (*self.gateways_gone, *(feed.gone or ()))
@@ -77,5 +77,7 @@ class Availability:
 
     def set(self, feed: Feed, is_online: bool) -> None:
         if feed.is_online != is_online:
+            if not is_online:
+                self._batch.flush()  # so that its last results come first
             feed.is_online = is_online
-            self._sink.show_availability(feed)
+            self._batch.sink.show_availability(feed)

@@ -3,7 +3,7 @@
 import math
 
 from streamhmm.ingest.availability import Availability
-from streamhmm.ingest.feed import Feed
+from streamhmm.ingest.feed import Clock, Feed
 from streamhmm.ingest.fields import Values, has_evidence
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Lost, Present
@@ -14,7 +14,6 @@ from streamhmm.protocol.messages import Incoming
 
 # A device may send a reading just before it says that it is online.
 _UNVOUCHED_SECONDS, _MOST_UNVOUCHED = 60.0, 64
-_UNVOUCHED = "its availability_topic says offline, so it counts only if online follows"
 
 
 class Holder:
@@ -50,9 +49,7 @@ class Holder:
             # What was retained before we knew the device is its last word, and no sign of life.
             if has_evidence(unvouched) and not (message.retain and is_first):
                 clock.unvouched.append((self._present.arrival, time, unvouched))
-                del clock.unvouched[:-_MOST_UNVOUCHED]
-                if not message.retain:
-                    self._sink.report(message.topic, "offline", _UNVOUCHED)
+                self._leave_out(feed, clock, len(clock.unvouched) - _MOST_UNVOUCHED)
             if self._availability.is_gone(feed):
                 self._availability.set(feed, False)
             if all(value is None for value in values):
@@ -108,8 +105,25 @@ class Holder:
     def regain(self, feed: Feed, message: Incoming) -> None:
         """A device says that it is online. Only a reading can bring the stream back."""
         clock, present = self._timeline.clock_of(feed), self._present
+        if not present.is_guess:  # The times that we guess say nothing of how soon it followed.
+            self.expire(feed, clock, present.arrival)
         unvouched, clock.unvouched = clock.unvouched, []
-        for arrival, time, values in unvouched:
-            # In a backlog, the times that we guess say nothing of how soon it followed.
-            if present.is_guess or present.arrival - arrival < _UNVOUCHED_SECONDS:
-                self.take(feed, time, values, Incoming(message.topic, b"", retain=True))
+        for _, time, values in unvouched:
+            self.take(feed, time, values, Incoming(message.topic, b"", retain=True))
+
+    def due(self, clock: Clock) -> float:
+        """For a stream with readings that its device has not vouched for."""
+        return clock.unvouched[0][0] + _UNVOUCHED_SECONDS
+
+    def expire(self, feed: Feed, clock: Clock, now: float) -> None:
+        self._leave_out(
+            feed, clock, sum(at + _UNVOUCHED_SECONDS <= now for at, *_ in clock.unvouched)
+        )
+
+    def _leave_out(self, feed: Feed, clock: Clock, count: int) -> None:
+        topic = self._plan.sources[0].topic.replace("{stream}", feed.name)
+        for _ in range(count):
+            del clock.unvouched[0]
+            self._sink.report(
+                topic, "offline", "a reading came while availability_topic said offline"
+            )

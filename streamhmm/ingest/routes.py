@@ -106,9 +106,9 @@ class Routes:
             decoder, stream, kind = ours
             if kind == "command" and decoder in self.sources:
                 yield Route("command", decoder, level=stream)
-        elif self.discovery and topic == self.discovery.birth:
-            yield Route("birth")
         elif not self.is_own_traffic(topic):
+            if is_birth := self.discovery is not None and topic == self.discovery.birth:
+                yield Route("birth")
             for name, sources in self.sources.items():
                 yield from [
                     Route("availability", name, text, pattern.stream_of(topic))
@@ -117,5 +117,5 @@ class Routes:
                 ] or [
                     Route("reading", name, source.topic, source.pattern.stream_of(topic))
                     for source in sources
-                    if source.takes(topic)
+                    if source.takes(topic) and not is_birth
                 ]

@@ -33,7 +33,7 @@ class Stepper:
     def __init__(self, plan: Plan, feeds: Feeds[Any], sink: Sink, present: Present) -> None:
         self.plan, self.feeds, self._sink, self._present = plan, feeds, sink, present
         self.batch, self.timers = Batch(sink), Timers()
-        self.availability = Availability(plan, sink, present)
+        self.availability = Availability(plan, self.batch, present)
         ticker = Ticker(plan, self.batch, feeds, self.availability, present)
         self._ticker = ticker if plan.settings.tick else None
         self.timeline = Timeline(plan, self.batch, self._ticker, present)
@@ -157,25 +157,26 @@ class Stepper:
         if (is_online := says_online(message.payload, words)) is None:
             return
         if level is None:
-            gone = self.availability.gateways_gone
-        elif is_online and self.feeds.find(level) is None:
+            if _note(self.availability.gateways_gone, route.pattern, is_online):
+                for name in sorted(feed.name for feed in self.feeds.everyone()):
+                    self._follow(self.feeds.change(name), inputs, is_online, message)
             return
-        else:
-            feed = self.feeds.change(level)
-            gone = feed.gone = feed.gone or []
-        if is_online == (route.pattern in gone):
-            (gone.remove if is_online else gone.append)(route.pattern)
-            for name in (
-                [level] if level is not None else sorted(f.name for f in self.feeds.everyone())
-            ):
-                feed = self.feeds.change(name)
-                if self._holder and feed.clock and is_online:
-                    self._holder.regain(feed, message)
-                elif self._holder and feed.clock:
-                    self._holder.lose(feed, inputs, long_gone=message.retain)
-                elif feed.seen and not (self._holder and is_online):
-                    self.availability.review(feed)
-                self.schedule(feed)
+        names = [level] if not is_online or self.feeds.find(level) else []
+        if (source := self.plan.sources[0]).stream_fields and source.pattern.level is not None:
+            names = sorted(f.name for f in self.feeds.everyone() if f.name.startswith(f"{level}-"))
+        for feed in map(self.feeds.change, names):
+            feed.gone = feed.gone or []
+            if _note(feed.gone, route.pattern, is_online):
+                self._follow(feed, inputs, is_online, message)
+
+    def _follow(self, feed: Feed, inputs: list[str], is_online: bool, message: Incoming) -> None:
+        if self._holder and feed.clock and is_online:
+            self._holder.regain(feed, message)
+        elif self._holder and feed.clock:
+            self._holder.lose(feed, inputs, long_gone=message.retain)
+        elif feed.seen and not (self._holder and is_online):
+            self.availability.review(feed)
+        self.schedule(feed)
 
     def _take_command(self, _: None, name: str, message: Incoming) -> None:
         command = message.payload[:100].strip(b' \t\r\n"').lower()
@@ -199,7 +200,11 @@ class Stepper:
         if feed is None:
             return math.inf
         due = self.timeline.due(feed)
-        return due if self._ticker and due < math.inf else min(due, self.availability.due(feed))
+        if self._holder is None or due == math.inf:
+            due = min(due, self.availability.due(feed))
+        if self._holder and feed.clock and feed.clock.unvouched:
+            due = min(due, self._holder.due(feed.clock))
+        return due
 
     def begin_turn(self) -> None:
         if self._ticker:
@@ -211,6 +216,8 @@ class Stepper:
         for name in self.timers.take(now, lambda name: self.due(feeds.find(name))):
             try:
                 self.timeline.advance(feed := feeds.change(name), now)
+                if self._holder and feed.clock and feed.clock.unvouched:
+                    self._holder.expire(feed, feed.clock, now)
                 if feed.is_online and not (self._ticker and feed.is_busy):
                     self.availability.review(feed)
                 self.schedule(feed)
@@ -255,3 +262,10 @@ class Stepper:
             self._sink.end_episode(feed)
             feed.ended = True
             self.schedule(feed)
+
+
+def _note(gone: list[str], topic: str, is_online: bool) -> bool:
+    """Keep the topics that say offline, and return whether this one's word is news."""
+    if is_news := is_online == (topic in gone):
+        (gone.remove if is_online else gone.append)(topic)
+    return is_news

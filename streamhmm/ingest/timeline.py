@@ -115,7 +115,7 @@ class Timeline:
         return waiting[0][1] if waiting else math.inf
 
     def catch_up(self, feed: Feed, clock: Clock, happened_earlier: bool) -> float:
-        """Take the steps before the message at hand, and return the stream's time just before it."""
+        """Take the steps before the message at hand, and return the stream's time up to it."""
         present = self._present
         self.release(feed, clock)
         # Where the stream's readings have times, a guess must not pass those still to come.

@@ -30,7 +30,7 @@ _BY_DECODER = {
     "duplicates": ("duplicate_readings", "Readings recognised as repeats, and left out."),
     "gaps": ("missed_readings", "Readings that never came, going by id_field."),
 }
-_TROUBLE_KINDS = ("invalid", "late", "offline", "max_streams", "internal")
+_TROUBLE_KINDS = ("invalid", "late", "time", "offline", "max_streams", "internal")
 
 
 class _Totals:

@@ -14,7 +14,7 @@ from streamhmm.config.setup import DecoderSetup
 from streamhmm.engine.runtime import DecoderRuntime
 from streamhmm.engine.stream_table import SavedStream
 from streamhmm.inference.bank import Piece
-from streamhmm.ingest.availability import LEAST_STALE
+from streamhmm.ingest.availability import LEAST_STALE, STALE_GAPS
 from streamhmm.outputs.anomaly import AnomalyOutput
 from streamhmm.outputs.state import StateOutput
 from streamhmm.pictures.outline import Axis, colours, columns_of, outline, stays
@@ -28,7 +28,6 @@ _KINDS = ("final", "forced", "provisional")
 _MOST_LISTED = 100
 _MOST_GROUPS, _MOST_NUMBERS = 800, 12_000  # in a chart
 _LARGEST_HEAT_MAP = 64
-_STALE_GAPS = 10  # as in the default of stale_after
 
 
 class Views:
@@ -66,7 +65,13 @@ class Views:
 
     def streams(self, search: str) -> View:
         """The first that are found, since sorting them all would hold decoding up."""
-        found = list(islice(self._matching(search), _MOST_LISTED + 1))
+        # A lamp that its gateway calls offline has a place, but is no stream until it reads.
+        read = (
+            each
+            for each in self._matching(search)
+            if each[0].streams.peek(each[1], False).input.feed.seen
+        )
+        found = list(islice(read, _MOST_LISTED + 1))
         listed = sorted(
             found[:_MOST_LISTED], key=lambda each: _natural(each[0].setup.name, each[1])
         )
@@ -135,8 +140,7 @@ def _summary(runtime: DecoderRuntime, name: str) -> View:
         "heard": _last_reading(runtime, stream),
         "idle": name in runtime.streams.archived,
         "ended": feed.ended,
-        # A device may be said to be gone before its first reading.
-        "offline": bool(feed.gone) if feed.is_online is None else not feed.is_online,
+        "offline": feed.is_online is False,
         "anomalous": watched is not None and watched.is_anomalous,
     }
 
@@ -189,7 +193,7 @@ def _spans(decoder: DecoderSetup, steps: Records) -> Floats:
         is_last = np.append(steps["step"][1:] == 0, True)
         return np.where(is_last & (gaps > 1.5 * settings.tick), settings.tick, math.inf)
     longest = np.maximum.accumulate(np.append(0, gaps[:-1]))
-    stale = settings.stale_after or np.maximum(LEAST_STALE, _STALE_GAPS * longest)
+    stale = settings.stale_after or np.maximum(LEAST_STALE, STALE_GAPS * longest)
     usual = np.median(gaps[:-1]) if len(gaps) > 1 else 0
     return np.where(gaps > stale, np.minimum(usual, stale), math.inf)
 

@@ -105,7 +105,7 @@ def test_an_input_is_offline_while_any_of_its_topics_says_so():
     rig = Rig(decoder=TICK, input=BOTH).send("a").send("a", topic="s/2")
     rig.send({"state": "offline"}, topic="bridge", at=15).restart().send("offline", topic="s/1/up")
     assert rig.send("a", topic="s/3").wait(HOUR).availability("3") == ["offline"]
-    rig.send("online", topic="bridge").send("b").send("b", topic="s/2").wait(HOUR + 10)
+    rig.send("online", topic="bridge").send("b").send("b", topic="s/2").wait(HOUR + 60)
     assert (rig.availability(), rig.times()) == (["online", "offline"], [0, 10])
     assert rig.availability("2") == ["online", "offline", "online"]
     assert [error["kind"] for error in rig.got("errors")] == ["offline"] * 2
@@ -150,6 +150,7 @@ def test_a_reading_counts_if_online_follows_soon(retain, delay, states):
     rig = Rig(decoder=TICK, input=UP).send("a").send("offline", topic="s/1/up", at=5)
     rig.send("b", retain=retain, at=50).restart().send("online", topic="s/1/up", at=50 + delay)
     assert rig.wait(2 * HOUR).states() == states
+    assert len(rig.got("errors")) == 2 - len(states)
 
 
 @pytest.mark.parametrize(("power", "states"), [(400, ["idle", "running"]), (0, ["idle"])])
@@ -182,3 +183,20 @@ def test_passing_sensors_go_offline_and_give_way():
 def test_an_offline_stream_that_gives_way_publishes_the_rest_of_its_path():
     rig = Rig(service="max_streams = 1").send("a").send("a", topic="s/2", at=HOUR)
     assert (rig.path(), len(rig.beliefs("2"))) == ({1: ["s0"]}, 1)
+
+
+def test_home_assistant_s_own_status_can_be_an_availability_topic():
+    rig = Rig(input='availability_topic = "homeassistant/status"', service="home_assistant = true")
+    rig.process([queued("a"), queued("offline", "homeassistant/status")])
+    kinds = [m.topic.rpartition("/")[2] for m in rig.published if m.topic.startswith("streamhmm")]
+    assert kinds == ["availability", "estimate", "state", "availability"]
+
+
+def test_a_device_s_topic_speaks_for_all_the_streams_that_its_payloads_name():
+    rig = Rig(decoder=TICK, input=UP + 'field = "v"\nstream_field = "id"')
+    rig.send({"v": "a", "id": 7}).send({"v": "a", "id": 7}, topic="s/11").wait(5)
+    rig.send("offline", topic="s/1/up")
+    assert (rig.availability("1-7"), rig.availability("11-7")) == (
+        ["online", "offline"],
+        ["online"],
+    )
