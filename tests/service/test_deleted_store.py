@@ -26,7 +26,7 @@ def broker():
 
 
 def acknowledged(broker):
-    return broker.log.count("Received PUBACK from streamhmm-")
+    return broker.log.count("Received PUBACK from streamhmm-") - 1  # our own marker
 
 
 def remove(state):

@@ -53,7 +53,7 @@ def test_a_full_disk_stops_acknowledgements_until_there_is_room(tmp_path, protoc
     ):
 
         def acknowledged():
-            return broker.log.count("Received PUBACK from streamhmm-")
+            return broker.log.count("Received PUBACK from streamhmm-") - 1  # our own marker
 
         traffic = Traffic(broker)
         traffic.send(10)
