@@ -173,7 +173,7 @@ def test_an_offline_stream_has_the_time_of_its_last_reading_and_not_of_its_last_
     rig.send("a", at=1).wait(100)
     assert heard(views) == [(False, "s0", 1)]
     rig.send("offline", topic="up/1").send("offline", topic="up/2").wait(200).checkpoint()
-    assert heard(views) == [(True, "s0", 1), (True, None, None)]
+    assert heard(views) == [(True, "s0", 1)], "a device that never read is no stream"
 
 
 def test_missing_readings_do_not_make_a_stream_look_fresh():
