@@ -13,8 +13,8 @@ from streamhmm.config.setup import SavedSetup, Setup
 from streamhmm.engine.runtime import DecoderRuntime
 from streamhmm.engine.stream_table import Activity, Archive, Record
 from streamhmm.ingest.dispatcher import Dispatcher
-from streamhmm.ingest.offline import turns
 from streamhmm.ingest.present import Present, Turn
+from streamhmm.ingest.recorded import turns
 from streamhmm.ingest.stepper import TooManyStreams
 from streamhmm.outputs.base import Stream
 from streamhmm.outputs.errors import ErrorOutput
@@ -68,6 +68,18 @@ class Engine:
     def run(self, recording: Iterable[tuple[float, Incoming]]) -> Iterator[list[Outgoing]]:
         """What a daemon would publish, with every episode ended at the last message."""
         return map(self.process, turns(self._dispatcher, recording, self))
+
+    def finish(self, now: float) -> None:
+        """Take every step that waits, and end every episode."""
+        while self.present.gap is not None:
+            self.process(Turn(now))
+        self.process(Turn(now, is_last=True))
+
+    def drop_waiting(self) -> None:
+        """Forget each reading that has a step still to come: in a backlog, in a queue or held."""
+        self.present.gap = None
+        for runtime in self.runtimes.values():
+            runtime.stepper.drop_waiting()
 
     def introduce(self) -> list[Outgoing]:
         for runtime in self.runtimes.values():
@@ -154,7 +166,8 @@ class Engine:
         runtime.stepper.close(list(streams := runtime.streams.everyone()))
         for stream in streams:
             self._forget(runtime, stream)
-        del self.present.gateways_gone[name := runtime.setup.name]
+        name = runtime.setup.name
+        del self.present.gateways_gone[name], self.present.gateways_back[name]
         self._removed += [
             Record(name, each, Activity.SPARE, None) for each in runtime.streams.changed
         ]

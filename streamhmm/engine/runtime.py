@@ -78,7 +78,7 @@ class DecoderRuntime(Sink):
         self.bank.move_time(feed.slot, by if moves_steps else 0.0)
 
     def ping(self, token: str) -> None:
-        topic = self.outputs.path.setup.topics.pong
+        topic = self.outputs.topics.pong
         self._results.messages.append(Outgoing(topic, encode({"token": token}), qos=1))
 
     def count(self, kind: str, amount: int = 1) -> None:

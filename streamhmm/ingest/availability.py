@@ -1,7 +1,7 @@
 """Whether a stream is online: it has had evidence lately, and not all its inputs are gone."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from streamhmm.errors import InputError, quoted
 from streamhmm.formats import ABSENT
@@ -11,6 +11,7 @@ from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Present
 from streamhmm.ingest.steps import Batch
 from streamhmm.model.inputs import BinaryInput, folded
+from streamhmm.protocol.messages import Incoming
 
 LEAST_STALE, STALE_GAPS = 600.0, 10
 _SWITCH = BinaryInput()
@@ -20,7 +21,7 @@ _GONE = frozenset({"offline", "unavailable", "disconnected", "lost", "init"})
 
 
 def says_online(payload: bytes, offline_words: Collection[str]) -> bool | None:
-    """None if the message is empty. Given a device's own words, any other means online."""
+    """None if the message is empty. Given a device's own words, all others but one mean online."""
     said = parse(payload)
     if type(said) is dict:
         said = next((said[key] for key in ("state", "status", "online") if key in said), said)
@@ -28,7 +29,7 @@ def says_online(payload: bytes, offline_words: Collection[str]) -> bool | None:
         return None
     word = folded(str(said))
     if offline_words:
-        return word not in map(folded, offline_words)
+        return word != "offline" and word not in map(folded, offline_words)
     try:
         return word in _THERE or (word not in _GONE and _SWITCH.encode(said) == 1)
     except InputError:
@@ -43,6 +44,28 @@ class Availability:
         self._plan, self._batch, self._present = plan, batch, present
         self.gateways_gone = present.gateways_gone.setdefault(plan.name, [])
         self.gateways_gone[:] = [each for each in self.gateways_gone if each in plan.availability]
+        self.gateways_back = present.gateways_back.setdefault(plan.name, [])
+
+    def note(
+        self, gone: list[str], back: list[str], topic: str, is_online: bool, message: Incoming
+    ) -> Iterator[bool]:
+        """Keep what a topic says, and yield each change.
+
+        Some devices retain their will and not their return. So a retained `offline` may be one
+        that was taken back. It then ends holds at most, and does not keep readings out.
+        """
+        if message.retain and topic in back and topic not in gone and not is_online:
+            if not self._present.has_heard(message):
+                gone.append(topic)
+                yield False
+                gone.remove(topic)
+            return
+        if topic in back and (message.retain or not is_online):
+            back.remove(topic)
+        if is_online == (topic in gone):
+            (gone.remove if is_online else gone.append)(topic)
+            back += [topic] * (is_online and not message.retain)
+            yield is_online
 
     def stale_after(self, feed: Feed) -> float:
         settings = self._plan.settings
@@ -57,7 +80,9 @@ class Availability:
         return len(self.inputs_gone(feed)) == len(self._plan.fields)
 
     def hear(self, feed: Feed, age: float = 0.0) -> None:
-        """The stream has evidence."""
+        """The stream has evidence. What is stale already says nothing of its pace."""
+        if age and age >= self.stale_after(feed):
+            return
         time = self._present.now - self._present.unheard - age
         if feed.heard_at is not None and time - feed.heard_at > feed.longest_gap:
             feed.longest_gap = time - feed.heard_at

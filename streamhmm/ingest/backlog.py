@@ -1,8 +1,12 @@
 """Messages that waited at the broker while we were away: when did each arrive?
 
 They are kept until the last has come, and each stream's are then spread in order over the gap.
+How long each value lasted is unknown, and a dip that is held too long becomes a pause. So each
+counts only for the shortest spacing that so many random times would have, which for n of them is
+the gap over (n + 1) squared.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable
 
@@ -11,8 +15,7 @@ from streamhmm.protocol.messages import Incoming
 
 _MOST_MESSAGES, _MOST_BYTES = 250_000, 32 << 20
 
-# The stream that a topic is for, and the furthest apart that its readings should be put.
-StreamOf = Callable[[str], tuple[Hashable, float] | None]
+StreamOf = Callable[[str], Hashable | None]  # the stream that a topic is for
 
 
 def keep(gap: Gap, messages: list[Incoming], stream_of: StreamOf) -> None:
@@ -28,14 +31,15 @@ def spread(gap: Gap, end: float, stream_of: StreamOf) -> None:
     queued = [message for message in gap.undated if not message.retain]
     streams = {topic: stream_of(topic) for topic in dict.fromkeys(m.topic for m in queued)}
     left = Counter(streams[message.topic] for message in queued)
-    spacing = {s: min((end - gap.start) / (n + 1), s[1]) for s, n in left.items() if s is not None}
+    parts = {stream: count + 1 for stream, count in left.items()}
     for message in queued:
         stream = streams[message.topic]
-        time = gap.start if stream is None else end - left[stream] * spacing[stream]
+        spacing = (end - gap.start) / parts[stream]
+        time = gap.start if stream is None else end - left[stream] * spacing
         left[stream] -= 1
-        gap.dated.append((time, True, message))
+        gap.dated.append((time, spacing / parts[stream], message))
     gap.start, gap.size = end, 0
     gap.undated = [message for message in gap.undated if message.retain]
     if gap.is_over or len(gap.undated) > _MOST_MESSAGES // 2:
-        gap.dated += [(end, False, message) for message in gap.undated]
+        gap.dated += [(end, math.inf, message) for message in gap.undated]
         gap.undated = []

@@ -1,5 +1,6 @@
 """Ingest's way in: each message goes to the steppers whose topic it is, at its time of arrival."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 
 from streamhmm.ingest import backlog
@@ -13,6 +14,7 @@ _ROUTE_BYTES = 32 << 20  # of topics remembered
 _BACKLOG_AT_ONCE, _BACKLOG_BYTES_AT_ONCE = 4096, 1 << 18
 _DOUBT_EVERY = 60.0  # seconds at most, while the broker goes on dropping messages
 _OLD_READINGS_AT_MOST = 600.0  # seconds for which ticks wait
+_CLOCK_WAIT, _WORTH_THE_WAIT = 90.0, 20  # seconds, and messages
 
 # A handler, what it needs to know, the stream that the topic names, and whose handler it is.
 _Handling = tuple[Handler, object, str | None, Stepper]
@@ -35,9 +37,20 @@ class Dispatcher:
     def next_due(self) -> float:
         """When a turn is needed with no message. If very much is due, it stays in the past."""
         if self.present.gap is not None:
-            return self.present.now
+            return self.present.now + self._awaits_clock
         due = min([stepper.timers.next for stepper in self.steppers.values()])
         return max(due, self.present.ticks_wait_until)
+
+    @property
+    def _awaits_clock(self) -> bool:
+        """Until our clock is set we cannot tell how long we were away, nor spread a backlog."""
+        present, gap = self.present, self.present.gap
+        return (
+            present.clock_is_unsure
+            and gap is not None
+            and present.now < gap.end + _CLOCK_WAIT
+            and sum([not message.retain for message in gap.undated]) >= _WORTH_THE_WAIT
+        )
 
     def process(self, turn: Turn) -> None:
         present, steppers = self.present, self.steppers.values()
@@ -51,7 +64,7 @@ class Dispatcher:
         else:
             if turn.lost and abs(turn.now - present.doubted_at) >= _DOUBT_EVERY:
                 self._doubt(turn.lost, turn.now)
-            self._deliver(turn.now, False, turn.messages)
+            self._deliver(turn.now, None, turn.messages)
         may_tick = turn.timers and present.gap is None and present.ticks_wait_until <= turn.now
         for stepper in steppers:
             if turn.is_last:
@@ -66,7 +79,10 @@ class Dispatcher:
         present, by = self.present, turn.clock_set_by
         if turn.now < present.now + by - CLOCK_WAS_SET_BACK:
             by = turn.now - present.now
-        if by:
+        if by > 0 and present.gap is not None and self._awaits_clock:  # so this time has passed
+            present.gap.end, present.now = turn.now, present.now + by
+            present.unheard += by
+        elif by:
             self._set_clock(by)
         if turn.absent_since is not None:
             since = min(turn.now, max(present.now, turn.absent_since))
@@ -79,6 +95,7 @@ class Dispatcher:
             present.ticks_wait_at_most = turn.now + _OLD_READINGS_AT_MOST
             present.ticks_wait_until = turn.now + 1
         present.now, present.clock_is_unsure = turn.now, turn.clock_is_unsure
+        present.has_session |= turn.has_session
 
     def _set_clock(self, by: float) -> None:
         """No time has passed, so all that we know by our clock moves with it."""
@@ -88,7 +105,7 @@ class Dispatcher:
         present.made_up = None
         if gap := present.gap:
             gap.start, gap.end = gap.start + by, gap.end + by
-            gap.dated = [(time + by, is_guess, each) for time, is_guess, each in gap.dated]
+            gap.dated = [(time + by, lasts, each) for time, lasts, each in gap.dated]
         for stepper in self.steppers.values():
             stepper.set_clock(by)
 
@@ -97,21 +114,21 @@ class Dispatcher:
         gap.lost = max(gap.lost, turn.lost)
         start = self.present.made_up[0] if self.present.made_up else gap.start
         self.present.made_up = start, gap.end
-        if turn.absent_since is not None:
+        if turn.absent_since is not None or self._awaits_clock:
             backlog.keep(gap, turn.messages, self._stream_of)
         else:
             if not gap.is_over:
                 gap.is_over = True
                 self._doubt(gap.lost, gap.start)
                 backlog.spread(gap, gap.end, self._stream_of)
-            gap.dated += [(turn.now, False, message) for message in turn.messages]
+            gap.dated += [(turn.now, None, message) for message in turn.messages]
 
         # More than comes in, so that it ends.
         most, taken = _BACKLOG_AT_ONCE + len(turn.messages), 0
         room = _BACKLOG_BYTES_AT_ONCE + sum([len(message.payload) for message in turn.messages])
         while taken < min(most, len(gap.dated)) and room > 0:
-            time, is_guess, message = gap.dated[taken]
-            self._deliver(time, is_guess, [message])
+            time, lasts, message = gap.dated[taken]
+            self._deliver(time, lasts, [message])
             taken, room = taken + 1, room - len(message.payload)
         del gap.dated[:taken]
         if gap.is_over and not gap.dated:
@@ -124,8 +141,10 @@ class Dispatcher:
         for stepper in self.steppers.values() if lost else ():
             stepper.doubt(lost, since, only_guessed)
 
-    def _deliver(self, arrival: float, is_guess: bool, messages: list[Incoming]) -> None:
-        self.present.arrival, self.present.is_guess, known = arrival, is_guess, self._known
+    def _deliver(self, arrival: float, lasts: float | None, messages: list[Incoming]) -> None:
+        present, known = self.present, self._known
+        present.arrival, present.is_guess = arrival, lasts is not None
+        present.guess_lasts = math.inf if lasts is None else lasts
         for message in messages:
             if (found := known.get(message.topic)) is None:
                 found = self._learn(message.topic)
@@ -135,13 +154,12 @@ class Dispatcher:
                 except Exception as error:
                     stepper.fail(message.topic, error)
 
-    def _stream_of(self, topic: str) -> tuple[Hashable, float] | None:
+    def _stream_of(self, topic: str) -> Hashable | None:
         """A gateway's topic is for no one stream."""
         for route in self._routes.find(topic):
             is_gateway = route.kind == "availability" and route.level is None
-            if (stepper := self.steppers.get(route.decoder)) and not is_gateway:
-                name = stream_name(route.level, None)
-                return (route.decoder, name), stepper.widest_spacing(name)
+            if route.decoder in self.steppers and not is_gateway:
+                return route.decoder, stream_name(route.level, None)
         return None
 
     def _learn(self, topic: str) -> tuple[_Handling, ...]:

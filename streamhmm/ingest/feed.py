@@ -24,7 +24,6 @@ class Clock(msgspec.Struct, omit_defaults=True, gc=False):
     observed: float = -math.inf  # the last tick that had evidence, or else the first
     guessed_until: float = -math.inf  # ticks up to then are approximate
     is_guess: bool = False  # whether the time of its last reading was
-    pace: tuple[int, float] = (0, 0.0)  # how many gaps between readings, and their mean logarithm
     unvouched: list[tuple[float, float | None, Any]] = []  # while offline: arrival, time, values
 
     @property
@@ -41,6 +40,7 @@ class Feed(msgspec.Struct, omit_defaults=True, gc=False):
 
     is_online: bool | None = None  # as last published
     gone: list[str] | None = None  # its own availability topics that say so
+    back: list[str] | None = None  # and those that have taken that back, live
     heard_at: float | None = None  # its last evidence, by the time that we have listened
     longest_gap: float = 0.0
 

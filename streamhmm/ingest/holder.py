@@ -41,9 +41,14 @@ class Holder:
             self._sink.report(message.topic, "late", "newer readings came first, so it is left out")
             return
         feed.ended, clock = False, self._timeline.clock_of(feed)
+        lasts = self._present.guess_lasts if time is None else math.inf
         for column, value in enumerate(values):
             if value is not None:
-                clock.held[column].is_reliable = message.packet_id > 0
+                held = clock.held[column]
+                held.is_reliable, held.guess_lasts = (
+                    message.packet_id > 0,
+                    min(lasts, held.guess_lasts),
+                )
         if feed.gone or self._availability.gateways_gone:
             values, unvouched = self._split(feed, values)
             # What was retained before we knew the device is its last word, and no sign of life.
@@ -109,7 +114,9 @@ class Holder:
             self.expire(feed, clock, present.arrival)
         unvouched, clock.unvouched = clock.unvouched, []
         for _, time, values in unvouched:
-            self.take(feed, time, values, Incoming(message.topic, b"", retain=True))
+            pairs = zip(clock.held, values, strict=True)
+            qos = int(all(held.is_reliable for held, value in pairs if value is not None))
+            self.take(feed, time, values, Incoming(message.topic, b"", True, packet_id=qos))
 
     def due(self, clock: Clock) -> float:
         """For a stream with readings that its device has not vouched for."""

@@ -1,5 +1,6 @@
 """Where in time ingest is, and what it knows of the time that it did not see."""
 
+import math
 from enum import IntEnum
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from streamhmm.protocol.messages import Incoming
 
 CLOCK_WAS_SET_BACK = 60.0  # seconds; a smaller step back, if nobody tells of it, is waited out
+_RETAINED_MAY_TRAIL = 1.0  # seconds after a backlog, since brokers look them up on the side
 
 
 class Lost(IntEnum):
@@ -30,6 +32,7 @@ class Turn(msgspec.Struct, omit_defaults=True):
     clock_set_by: float = 0.0  # how much of the time since the last turn did not really pass
     clock_is_unsure: bool = False
     announce: bool = False  # the broker has lost its retained messages
+    has_session: bool = False  # outside absences, we have heard all that was published
     is_last: bool = False  # a recording ends here, and so does every stream
 
 
@@ -41,7 +44,8 @@ class Gap(msgspec.Struct):
     lost: Lost = Lost.NOTHING
     undated: list[Incoming] = []
     size: int = 0  # of those, in bytes
-    dated: list[tuple[float, bool, Incoming]] = []  # when each arrived, and if that is a guess
+    # When each arrived and, if that is a guess, for how long its value counts within the gap.
+    dated: list[tuple[float, float | None, Incoming]] = []
     is_over: bool = False
 
 
@@ -56,13 +60,22 @@ class Present(msgspec.Struct, omit_defaults=True):
     ticks_wait_until: float = 0.0  # for old readings that are still coming in
     ticks_wait_at_most: float = 0.0
     gateways_gone: dict[str, list[str]] = {}  # by decoder, the availability topics that say so
+    gateways_back: dict[str, list[str]] = {}  # and those that have taken that back, live
+    has_session: bool = False
 
     # Of the turn and the message at hand.
     clock_is_unsure: bool = False
     arrival: float = 0.0
     is_guess: bool = False
+    guess_lasts: float = math.inf
 
     @property
     def listened(self) -> float:
         """A clock that runs only while we could have heard a reading."""
         return self.now - self.unheard
+
+    def has_heard(self, retained: Incoming) -> bool:
+        """Whether this message reached us when it was published, or else waited for us."""
+        if self.gap is not None:
+            return self.has_session and retained.packet_id > 0 and self.gap.lost < Lost.ANYTHING
+        return self.has_session and self.now > self.doubted_at + _RETAINED_MAY_TRAIL

@@ -13,9 +13,9 @@ _TOPICS_REMEMBERED = 64
 # For each topic: checksums of its newest payload and of the one that the broker retains, and how
 # we know the second. A live message does not say if it was retained, so the first may have been.
 Seen = dict[str, tuple[int, int, int]]
-_PERHAPS, _SHOWN, _RETAINS_ALL = range(3)
+PERHAPS, _SHOWN, _RETAINS_ALL = range(3)
 
-News = Literal["new", "first", "same", "older"]
+News = Literal["new", "first", "again", "same", "older"]
 _Note = TypeVar("_Note")
 
 
@@ -25,25 +25,28 @@ def remember(by_topic: dict[str, _Note], topic: str, note: _Note) -> None:
     by_topic[topic] = note
 
 
-def note_message(seen: Seen, message: Incoming, missed: bool = False) -> News:
+def note_message(
+    seen: Seen, message: Incoming, missed: bool = False, is_heard: bool = False
+) -> News:
     """A retained message may be the same as our newest, or older than that.
 
     `missed`: we have been away, and a change that we did not hear of is likelier than a guess.
+    `is_heard`: we have missed nothing, so it cannot be newer.
     """
     if message.late:
         return "new"  # but not the newest
     topic, retained, checksum = message.topic, message.retain, crc32(message.payload)
     if (known := seen.get(topic)) is None:
-        remember(seen, topic, (checksum, checksum, _SHOWN if retained else _PERHAPS))
+        remember(seen, topic, (checksum, checksum, _SHOWN if retained else PERHAPS))
         return "first"
     newest, kept, how = known
     if not retained:
         seen[topic] = checksum, kept, how
-        return "new"
+        return "again" if checksum == newest else "new"
     if checksum == newest:
         seen[topic] = checksum, checksum, max(how, _SHOWN if checksum == kept else _RETAINS_ALL)
         return "same"
-    is_older = checksum == kept and (how == _SHOWN or (how == _PERHAPS and not missed))
+    is_older = is_heard or (checksum == kept and (how == _SHOWN or (how == PERHAPS and not missed)))
     seen[topic] = newest if is_older else checksum, checksum, max(how, _SHOWN)
     return "older" if is_older else "new"
 

@@ -6,6 +6,7 @@ and none can reach a kernel as an index.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -60,7 +61,7 @@ def restore_feed(saved: SavedFeed, plan: Plan) -> tuple[Any, ...]:
     def encoded(named: dict[str, Any]) -> Values:
         values: Values = [None] * len(plan.columns)
         for name in kept & named.keys():
-            fields[name].put(values, _encoded(fields[name].input, named[name]))
+            fields[name].put(values, _encoded(fields[name], named[name]))
         return values
 
     held = [
@@ -93,12 +94,19 @@ def _named(values: Any, plan: Plan) -> dict[str, Any]:
 def _cells(field: Field, saved: Held) -> list[Held]:
     # A mean of counts need not be a count.
     gathers = _NUMBER if field.aggregate == "mean" and field.input.width == 1 else field.input
-    pairs = zip(_encoded(field.input, saved.value), _encoded(gathers, saved.gathered), strict=True)
-    return [replace(saved, value=value, gathered=gathered) for value, gathered in pairs]
+    pairs = zip(_encoded(field, saved.value), _encoded(field, saved.gathered, gathers), strict=True)
+    until = saved.until
+    if saved.time > -math.inf and until > saved.time + field.hold + INSTANT:  # it is shorter now
+        until = saved.time + field.hold + INSTANT
+    return [
+        replace(saved, value=value, gathered=gathered, until=until) for value, gathered in pairs
+    ]
 
 
-def _encoded(input: Input, written: object) -> list[float]:
-    try:
-        return encoded if type(encoded := input.encode(written)) is list else [encoded]
-    except InputError:
-        return [math.nan] * input.width
+def _encoded(field: Field, written: object, input: Input | None = None) -> list[float]:
+    valid_range = None if field.aggregate == "count" else field.settings.valid_range
+    with suppress(InputError):
+        encoded = (input or field.input).encode(written)
+        if not valid_range or valid_range[0] <= encoded <= valid_range[1]:
+            return encoded if type(encoded) is list else [encoded]
+    return [math.nan] * field.input.width

@@ -9,6 +9,7 @@ from streamhmm.ingest.availability import Availability, says_online
 from streamhmm.ingest.feed import Feed, Feeds
 from streamhmm.ingest.fields import Values, has_evidence
 from streamhmm.ingest.holder import Holder
+from streamhmm.ingest.holds import Held
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Lost, Present
 from streamhmm.ingest.readings import PayloadReader, Reading
@@ -87,8 +88,7 @@ class Stepper:
                 time = self._time_of(reading, reader.source, name)
                 feed = self.feeds.change(name)
                 if name not in news:
-                    missed = holder is not None and self._present.gap is not None
-                    news[name] = note_message(feed.seen, message, missed)
+                    news[name] = self._news(feed, message, time)
                 if not reading.shares_id:
                     is_repeat = self._is_repeat(feed, reading, message)
                 if is_repeat or news[name] in ("same", "older"):
@@ -103,6 +103,14 @@ class Stepper:
             except InputError as error:
                 self.fail(message.topic, error)
         self.batch.end_run()
+
+    def _news(self, feed: Feed, message: Incoming, time: float | None) -> News:
+        missed = self._holder is not None and self._present.gap is not None
+        is_heard = message.retain and self._present.has_heard(message)
+        news = note_message(feed.seen, message, missed, is_heard)
+        # The same words with the same time are a gateway's cache, and no sign of life.
+        is_cache = news == "again" and time is not None and feed.is_online is False
+        return "older" if is_cache else news
 
     def _cleared(self, reader: PayloadReader, level: str | None) -> list[Reading]:
         """An empty payload is how some gateways take a value back, so it ends the topic's holds."""
@@ -157,17 +165,18 @@ class Stepper:
         if (is_online := says_online(message.payload, words)) is None:
             return
         if level is None:
-            if _note(self.availability.gateways_gone, route.pattern, is_online):
+            gone, back = self.availability.gateways_gone, self.availability.gateways_back
+            for word in self.availability.note(gone, back, route.pattern, is_online, message):
                 for name in sorted(feed.name for feed in self.feeds.everyone()):
-                    self._follow(self.feeds.change(name), inputs, is_online, message)
+                    self._follow(self.feeds.change(name), inputs, word, message)
             return
         names = [level] if not is_online or self.feeds.find(level) else []
         if (source := self.plan.sources[0]).stream_fields and source.pattern.level is not None:
             names = sorted(f.name for f in self.feeds.everyone() if f.name.startswith(f"{level}-"))
         for feed in map(self.feeds.change, names):
-            feed.gone = feed.gone or []
-            if _note(feed.gone, route.pattern, is_online):
-                self._follow(feed, inputs, is_online, message)
+            feed.gone, feed.back = gone, back = feed.gone or [], feed.back or []
+            for word in self.availability.note(gone, back, route.pattern, is_online, message):
+                self._follow(feed, inputs, word, message)
 
     def _follow(self, feed: Feed, inputs: list[str], is_online: bool, message: Incoming) -> None:
         if self._holder and feed.clock and is_online:
@@ -224,16 +233,17 @@ class Stepper:
             except Exception as error:
                 self.fail(name, error)
 
-    def widest_spacing(self, name: str) -> float:
-        """For its backlog. Readings put much further apart than usual would make pauses of dips."""
-        feed, tick = self.feeds.find(name), self.plan.settings.tick
-        count, mean = feed.clock.pace if feed is not None and feed.clock else (0, 0.0)
-        return 2 * max(tick, math.exp(mean)) if tick and count >= 20 else math.inf
-
     def doubt(self, lost: Lost, since: float, only_guessed: bool) -> None:
         for feed in list(self.feeds.live.values()):
             if self._holder and feed.is_busy and (feed.clock.is_guess or not only_guessed):
                 self._holder.doubt(self.feeds.change(feed.name), lost, since)
+
+    def drop_waiting(self) -> None:
+        for feed in self.feeds.everyone():
+            if clock := self.feeds.change(feed.name).clock:
+                clock.held, clock.waiting = tuple(Held() for _ in clock.held), []
+                clock.unvouched = []
+                self.schedule(feed)
 
     def set_clock(self, by: float) -> None:
         for feed in self.feeds.everyone():
@@ -262,10 +272,3 @@ class Stepper:
             self._sink.end_episode(feed)
             feed.ended = True
             self.schedule(feed)
-
-
-def _note(gone: list[str], topic: str, is_online: bool) -> bool:
-    """Keep the topics that say offline, and return whether this one's word is news."""
-    if is_news := is_online == (topic in gone):
-        (gone.remove if is_online else gone.append)(topic)
-    return is_news

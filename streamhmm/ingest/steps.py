@@ -19,6 +19,7 @@ class Mark:
     UNSEEN = 4  # a tick at which every hold had run out
     LATE = 8  # newer readings came before it
     OUTDATED = 16  # a tick made up after a long absence
+    DOUBTED = 32  # all that it holds may have changed while we were away
 
 
 class Steps(NamedTuple):

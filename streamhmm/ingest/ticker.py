@@ -6,7 +6,7 @@ from collections.abc import Sized
 from streamhmm.ingest.availability import Availability
 from streamhmm.ingest.feed import Clock, Feed
 from streamhmm.ingest.fields import Values, has_evidence
-from streamhmm.ingest.holds import INSTANT, gather, tick_of
+from streamhmm.ingest.holds import INSTANT, Held, gather, tick_of
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Present
 from streamhmm.ingest.steps import Batch, Mark
@@ -19,6 +19,7 @@ _TURN_STEPS, _TURN_CELLS = (
     2_000_000,
     1 << 28,
 )  # of catching up in one turn; cells are steps x states
+_LEAST_SHARE = 2  # ticks
 _LONG_ABSENCE = 100  # ticks, whose estimates would only crowd out the news
 
 
@@ -120,6 +121,8 @@ class Ticker:
 
     def _step(self, feed: Feed, clock: Clock, tick: int) -> None:
         time, marks = tick * self.length, 0
+        if clock.guessed_until > -math.inf:
+            marks = self._since_absence(clock, time)
         values = [held.at_tick(time) for held in clock.held]
         if values[0] == values[0] or has_evidence(values):
             clock.observed = time
@@ -132,6 +135,10 @@ class Ticker:
             return
         if time - self.length < clock.guessed_until:
             marks |= Mark.GUESSED
+            values = [
+                math.nan if self._has_had_its_share(held, time) else value
+                for held, value in zip(clock.held, values, strict=True)
+            ]
         if clock.is_guess:
             marks |= Mark.AFTER_GUESS
         if made_up := self._present.made_up:
@@ -141,3 +148,21 @@ class Ticker:
                 marks |= Mark.OUTDATED
         clock.next_tick = tick + 1
         self._batch.add(feed, time, values, marks)
+
+    def _since_absence(self, clock: Clock, time: float) -> int:
+        """Mark a tick that rests on holds in doubt, and forget an absence that has left none."""
+        if any(held.trusted_until < math.inf for held in clock.held):
+            is_sure = any(
+                held.count or (held.trusted_until == math.inf and time <= held.until)
+                for held in clock.held
+            )
+            return 0 if is_sure else Mark.DOUBTED
+        if time - self.length >= clock.guessed_until:
+            clock.guessed_until = -math.inf
+            for held in clock.held:
+                held.guess_lasts = math.inf
+        return 0
+
+    def _has_had_its_share(self, held: Held, time: float) -> bool:
+        """Of an absence, over which readings were spread."""
+        return time + INSTANT > held.time + max(held.guess_lasts, _LEAST_SHARE * self.length)

@@ -32,7 +32,6 @@ _DECADE = 10 * _YEAR
 _PATIENCE = 60.0  # readings that stay late for this long mean that the device's clock was set back
 _JITTER = 5.0  # how much the time in transit may vary, short of a backlog
 _MOST_WAITING = 10_000
-_GAPS_REMEMBERED = 1000
 _NEVER = -math.inf
 
 _TIME, _LEAVES = itemgetter(0), itemgetter(1)  # of a reading that waits
@@ -79,9 +78,6 @@ class Timeline:
         time = _arrival(clock, present.arrival)
         if present.is_guess and present.gap is not None:
             clock.guessed_until = present.gap.end + (clock.offset or 0.0)
-        elif 0 < (gap := time - clock.latest) < math.inf:
-            count, mean = min(clock.pace[0] + 1, _GAPS_REMEMBERED), clock.pace[1]
-            clock.pace = count, mean + (math.log(gap) - mean) / count
         clock.is_guess, was_guess = clock.is_guess or present.is_guess, present.is_guess
         self._queue(feed, clock, time, values, present.now)
         clock.is_guess = was_guess

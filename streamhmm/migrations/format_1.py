@@ -5,6 +5,9 @@ checkpoint's own config and models, which is why they can be given their names.
 """
 
 import math
+import struct
+import sys
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,15 +16,18 @@ import numpy as np
 from streamhmm.config.setup import DecoderSetup, Setup
 from streamhmm.engine.engine import Head
 from streamhmm.engine.stream_table import Activity, Record, SavedStream
+from streamhmm.errors import InputError
 from streamhmm.inference.lag import Lagged
 from streamhmm.inference.saved import Belief, Trellis
-from streamhmm.ingest.availability import LEAST_STALE
+from streamhmm.ingest.availability import LEAST_STALE, says_online
 from streamhmm.ingest.feed import Clock, Feed
 from streamhmm.ingest.holds import Held
 from streamhmm.ingest.present import Present, Turn
-from streamhmm.ingest.repeats import IdCounter
+from streamhmm.ingest.repeats import PERHAPS, IdCounter
 from streamhmm.ingest.saving import save_feed
 from streamhmm.model.model import Model
+from streamhmm.mqtt import Redeliveries
+from streamhmm.mqtt.packet_ids import IdState, Numbering
 from streamhmm.protocol.messages import Incoming, Outgoing
 from streamhmm.runner.journal import Checkpoint, Entry
 from streamhmm.schema import parse_duration
@@ -30,8 +36,9 @@ from streamhmm.settings import DecoderSettings, Settings
 CLIENT_ID = "streamhmm"  # the default, under which the broker has its session
 
 # What damaged bytes can raise here.
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, msgspec.DecodeError)
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, struct.error, msgspec.DecodeError)
 
+_PACKET_IDS = struct.Struct("<HHHQ?Q")  # and then a checksum for each
 _decode, _encode = msgspec.msgpack.decode, msgspec.msgpack.encode
 
 
@@ -53,11 +60,16 @@ class Upgrade:
             settings, {n: Model.from_table(d["model"]) for n, d in decoders.items()}
         )
         self._hidden = {n: d.model.bank(1).states for n, d in self._setup.decoders.items()}
+        self._differs_from = sys.maxsize  # the entry from which a replay may give other results
 
     def checkpoint(self) -> bytes:
         stored, engine = self._stored, self._stored["engine"]
         head = Head(self._setup.save(), Present(engine["now"]), engine["first_episode"])
-        transport = _encode(stored["position"]) if "position" in stored else stored["redeliveries"]
+        transport = (
+            _encode(stored["position"])
+            if "position" in stored
+            else packet_ids(stored["redeliveries"])
+        )
         unconfirmed = [Outgoing(*each) for each in stored["unconfirmed"]]
         return _encode(Checkpoint(head, transport, unconfirmed, is_upgraded=True))
 
@@ -71,15 +83,25 @@ class Upgrade:
         is_gone = record.activity == Activity.RESTING and not saved.input.feed.is_online
         return Record(*record[:2], Activity.SPARE if is_gone else record.activity, _encode(saved))
 
+    def store_entry(self, number: int, data: bytes, covered: int) -> bytes:
+        """Call this in order. `covered` is the number of the last entry before the checkpoint."""
+        now, arrays, timers, is_backlog, session_present, unconfirmed_from = _decode(data)
+        messages = [Incoming(*each) for each in arrays]
+        for message in messages:
+            message.duplicate |= is_backlog
+            if self._may_end_an_episode(message):
+                self._differs_from = min(self._differs_from, number)
+        turn = Turn(now, messages, timers, announce=session_present is False)
+        unconfirmed_from = max(0, min(unconfirmed_from, self._differs_from) - covered)
+        return _encode(Entry([turn], session_present, (unconfirmed_from, 0)))
 
-def store_entry(data: bytes, covered: int) -> bytes:
-    """`covered` is the number of the last entry before the checkpoint."""
-    now, arrays, timers, is_backlog, session_present, unconfirmed_from = _decode(data)
-    messages = [Incoming(*each) for each in arrays]
-    for message in messages:
-        message.duplicate |= is_backlog
-    turn = Turn(now, messages, timers, announce=session_present is False)
-    return _encode(Entry([turn], session_present, (max(0, unconfirmed_from - covered), 0)))
+    def _may_end_an_episode(self, message: Incoming) -> bool:
+        """Format 1's release ticked on when a device went, so later results are not its own."""
+        routes = self._setup.routes.find(message.topic)
+        with suppress(InputError):
+            if any(route.kind == "availability" for route in routes):
+                return says_online(message.payload, ()) is False
+        return False
 
 
 def cluster_entry(data: bytes) -> bytes:
@@ -87,6 +109,14 @@ def cluster_entry(data: bytes) -> bytes:
     calls, position, _ = _decode(data)
     turns = [Turn(now, [Incoming(*m) for m in messages], timers) for now, messages, timers in calls]
     return _encode(Entry(turns, position))
+
+
+def packet_ids(dumped: bytes) -> bytes:
+    newest, span, reach, steps, reuses_ids, dropped = _PACKET_IDS.unpack_from(dumped)
+    if len(checksums := dumped[_PACKET_IDS.size :]) != 4 * span:
+        raise ValueError("the record of packet ids has the wrong length")
+    numbering = Numbering.REUSED if reuses_ids else Numbering.COUNTING
+    return Redeliveries(IdState(numbering, newest, checksums, reach, steps, dropped=dropped)).dump()
 
 
 def _settings(config: dict[str, Any]) -> DecoderSettings:
@@ -121,13 +151,13 @@ def _stream(
         outputs["estimate"] = Lagged(_belief(lagged[0], count)[0], *lagged[1:])
 
     feed = Feed(name, clock and _clock(decoder, *clock), ended=ended, heard_at=active)
-    feed.seen = {topic: (newest, retained, 1) for topic, (newest, retained) in seen.items()}
+    feed.seen = {topic: (newest, retained, PERHAPS) for topic, (newest, retained) in seen.items()}
     feed.counters = {
         t: IdCounter(c[0], list(plan.fields), c[1]) for t, c in (counters or {}).items()
     }
-    feed.gone = sorted(
-        {t for at in offline or () for t in plan.columns[at].settings.availability_topic}
-    )
+    # A gateway's word is not one stream's to keep. The broker retains it, and so says it again.
+    said = {t for at in offline or () for t in plan.columns[at].settings.availability_topic}
+    feed.gone = sorted(topic for topic in said if "{stream}" in topic)
     if not (decoder.settings.tick and feed.is_busy):  # or else its next tick will tell
         feed.is_online = now - active < LEAST_STALE
 

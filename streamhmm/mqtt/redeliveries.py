@@ -4,8 +4,7 @@ Packet ids decide while the broker numbers them with one counter (`packet_ids`).
 and content do (`history`).
 """
 
-import struct
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 
@@ -15,26 +14,18 @@ from streamhmm.mqtt.overtaking import Overtaking
 from streamhmm.mqtt.packet_ids import IdState, Numbering, PacketIds
 from streamhmm.protocol.messages import Incoming
 
-# Format 1: the newest id, the number of checksums that follow, reach, steps, reuse and dropped.
-_FORMAT_1 = struct.Struct("<HHHQ?Q")
-
 
 class _SavedRedeliveries(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[2]
     ids: IdState
     history: HistoryState
     overtaking: Overtaking
 
 
-# Read as format 1, this start would give a reach below the least there is.
-_MARK = b"mqtt\0\0"
-
-
 class Redeliveries:
     """A pure function of the calls made to it, so replaying a journal restores it."""
 
-    def __init__(self) -> None:
-        self._ids = PacketIds(IdState())
+    def __init__(self, ids: IdState | None = None) -> None:
+        self._ids = PacketIds(ids or IdState())
         self._history, self._overtaking = MessageHistory(HistoryState()), Overtaking()
 
     @property
@@ -65,21 +56,18 @@ class Redeliveries:
         return [message for message in batch if message.topic]
 
     def dump(self) -> bytes:
-        saved = _SavedRedeliveries(2, self._ids.state(), self._history.state(), self._overtaking)
-        return _MARK + msgspec.msgpack.encode(saved, order="deterministic")
+        saved = _SavedRedeliveries(self._ids.state(), self._history.state(), self._overtaking)
+        return msgspec.msgpack.encode(saved, order="deterministic")
 
     @classmethod
     def load(cls, dumped: bytes) -> Self:
-        """Raises msgspec.DecodeError if it is not what `dump` gave, in this or an older format."""
+        """Raises msgspec.DecodeError if it is not what `dump` gave."""
         self = cls()
         try:
-            if not dumped.startswith(_MARK):
-                self._ids = PacketIds(_from_format_1(dumped))
-                return self
-            saved = msgspec.msgpack.decode(dumped[len(_MARK) :], type=_SavedRedeliveries)
+            saved = msgspec.msgpack.decode(dumped, type=_SavedRedeliveries)
             self._ids, self._history = PacketIds(saved.ids), MessageHistory(saved.history)
             self._overtaking = saved.overtaking
-        except (ValueError, struct.error) as error:
+        except ValueError as error:
             raise msgspec.DecodeError(f"the record of packet ids: {error}") from None
         return self
 
@@ -108,11 +96,3 @@ class Redeliveries:
         flagged = self._ids.numbering is Numbering.REUSED
         found = self._history.add_new(messages, topics, checksums, flagged=flagged)
         return repeats | {places[each] for each in found}
-
-
-def _from_format_1(dumped: bytes) -> IdState:
-    newest, span, reach, steps, reuses_ids, dropped = _FORMAT_1.unpack_from(dumped)
-    if len(checksums := dumped[_FORMAT_1.size :]) != 4 * span:
-        raise ValueError("it has the wrong length")
-    numbering = Numbering.REUSED if reuses_ids else Numbering.COUNTING
-    return IdState(numbering, newest, checksums, reach, steps, dropped=dropped)

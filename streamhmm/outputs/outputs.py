@@ -23,6 +23,7 @@ class Outputs:
     ) -> None:
         self.decoder, self.present, self._errors = decoder, present, errors
         self.bank, self.results = decoder.model.bank(decoder.settings.max_window), errors.results
+        self.topics = setup.topics
         context = setup, decoder, self.bank, self.results
         self.path, self.state = PathOutput(*context), StateOutput(*context)
         self.availability = AvailabilityOutput(*context)

@@ -37,6 +37,8 @@ class StateOutput(Output[Shown]):
         marks, values = batch.steps.marks.get(row, 0), batch.steps.values[row].tolist()
         if marks & Mark.LATE or filtered.impossible.item(row) or not has_evidence(values):
             return False
+        if marks & Mark.DOUBTED and shown.published:
+            return False
         probability = max(filtered.probabilities[row].tolist())
         is_shown = shown.published is not None and shown.published.state == leader
         if is_shown or probability < self.settings.state_confidence:

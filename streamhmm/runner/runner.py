@@ -162,9 +162,7 @@ class Runner:
                 self._unconfirmed.popleft()
             # We outlived every entry but the last, so only that one can be what killed us.
             if entry is entries[-1] and _is_fatal(lambda: self.apply(entries[-1])):
-                lost = sum(len(turn.messages) for turn in self._transport.sift(entry))
-                log.error("the last batch kills the process, and was left out", messages=lost)
-                self._needs_checkpoint = True
+                self._leave_out(entry)
             else:
                 self.apply(entry)
         if checkpoint.is_upgraded:
@@ -173,6 +171,17 @@ class Runner:
         results.estimates_wanted = True
         results.counts.clear()
         results.trouble.clear()
+
+    def _leave_out(self, entry: Entry) -> None:
+        turns = self._transport.sift(entry)
+        lost = sum(len(turn.messages) for turn in turns)
+        log.error("the last batch kills the process, and was left out", messages=lost)
+        # The cause may have come earlier, and waited for its step until this entry.
+        now = max([self.engine.present.now, *(turn.now for turn in turns)])
+        if _is_fatal(lambda: self.engine.finish(now)):
+            log.error("so does a reading that waits for its step, and all such were left out")
+            self.engine.drop_waiting()
+        self._needs_checkpoint = True
 
     async def reconfigure(self) -> None:
         """The journal is replayed under its checkpoint's setup, so a new setup starts a new one."""

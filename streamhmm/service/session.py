@@ -14,7 +14,7 @@ from streamhmm.service.clock import MachineClock
 
 _ENTRY_BYTES = 1 << 18  # of payloads, which bounds the results that wait in memory
 _ABSENCE_SECONDS = 2.0  # a turn this late has left readings waiting
-_LONGEST_SLEEP = 5.0  # so that a change of the machine's clock is noticed
+_LONGEST_SLEEP = 1.0  # so that a stall, or a change of the machine's clock, is noticed
 
 
 class Session:
@@ -73,7 +73,7 @@ class Session:
         )
         sleep = min(max(0.0, due - self._clock.now()), longest)
         batch = await link.receive(sleep)
-        if not batch and self._clock.now() >= due:
+        if not batch and self._absence is None:
             # Silence is a reading too, but only on a link that would have brought one.
             is_heard, batch = await link.hear(), await link.receive(0)
             if not (is_heard or batch):
@@ -133,7 +133,9 @@ class Session:
 
     def _turn(self, now: float, messages: list[Incoming]) -> Turn:
         since = self._absence.since if self._absence else None
-        return Turn(now, messages, False, since, clock_is_unsure=self._clock.is_unsure)
+        return Turn(
+            now, messages, False, since, clock_is_unsure=self._clock.is_unsure, has_session=True
+        )
 
 
 def _slices(batch: list[Incoming]) -> Iterator[list[Incoming]]:

@@ -165,7 +165,7 @@ class Store:
                 ).fetchall():
                     self.put([upgrade.record(Record(key[0], key[1], status, self.load(*key)))])
                 for number, data in list(self.journal()):
-                    self._put_entry(number, format_1.store_entry(data, covered))
+                    self._put_entry(number, upgrade.store_entry(number, data, covered))
         except format_1.DAMAGE as error:
             raise self.damaged(str(error)) from None
         self.set_note("client_id", msgspec.msgpack.encode(format_1.CLIENT_ID))

@@ -17,10 +17,10 @@ from streamhmm.files.source import OnProgress, source_name
 from streamhmm.ingest.dispatcher import Dispatcher
 from streamhmm.ingest.feed import Feed, Feeds
 from streamhmm.ingest.fields import Field
-from streamhmm.ingest.offline import turns
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Present
 from streamhmm.ingest.readings import PayloadReader
+from streamhmm.ingest.recorded import turns
 from streamhmm.ingest.routes import Routes
 from streamhmm.ingest.stepper import Stepper
 from streamhmm.ingest.steps import Sink, Steps

@@ -102,7 +102,7 @@ async def test_a_successor_has_many_streams_and_sends_what_was_not_confirmed(cli
     await commit(first, Turn(START, [Incoming(f"s/{n}", b"a") for n in range(10_000)]), 5)
     await first.checkpoint()
     assert (await client.ask("STREAM.INFO.streamhmm-journal-0"))["state"]["bytes"] > 2 << 20
-    first.confirm(9_998)
+    first.confirm(2 * 10_000 - 2)  # each has a state and an availability
     await commit(first, Turn(START + 1, [Incoming("s/7", b"b")]), 6)
 
     second, transport = await partition_runner(client, setup)

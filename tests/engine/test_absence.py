@@ -37,12 +37,46 @@ def test_a_wash_during_an_hour_s_downtime_is_one_cycle_with_approximate_times():
     assert "approximate" not in segments(rig)[-1]
 
 
-def test_a_day_s_downtime_does_not_stretch_a_wash_s_dips_into_pauses():
-    rig = idle_washer()
-    for reading in wash(30, seed=1):
-        rig.send(reading, topic=TOPIC, at=rig.time + 10, packet_id=1)
-    rig.wait(HOUR).back(DAY, *(queued(each, TOPIC) for each in wash(40))).wait(DAY + HOUR)
-    assert rig.states() == ["idle", "running", "idle", "running", "idle"]
+@pytest.mark.parametrize("away", [2 * HOUR, 8 * HOUR, DAY])
+@pytest.mark.parametrize("heartbeats", [0, 30])
+def test_no_downtime_stretches_a_wash_s_dips_into_pauses(away, heartbeats):
+    idle = [{"power": 0}] * heartbeats
+    rig = idle_washer().back(away, *(queued(each, TOPIC) for each in (*idle, *wash(40), *idle)))
+    assert rig.wait(away + HOUR).states() == ["idle", "running", "idle"]
+    (path,) = rig.end().path().values()
+    assert sum(a != b for a, b in pairwise(path)) == 2
+
+
+def test_a_few_changes_that_waited_each_count_for_a_good_while():
+    rig = idle_washer().back(60 + HOUR, *(queued({"power": w}, TOPIC) for w in (400, 0)))
+    assert rig.states() == ["idle", "running", "idle"]
+    assert rig.end().path()[1].count("running") * 5 >= HOUR / 9
+
+
+@pytest.mark.parametrize("away", [40, 500, 8 * HOUR])
+@pytest.mark.parametrize("packet_id", [0, 1])
+def test_a_dip_as_we_leave_or_return_is_not_the_end_of_a_wash(packet_id, away):
+    rig = washer().send({"power": 500}, topic=TOPIC, packet_id=packet_id)
+    rig.send({"power": 2}, topic=TOPIC, at=99, packet_id=packet_id).wait(100).restart()
+    rig.time, waited = 100 + away, [queued(each, TOPIC) for each in wash(10)[: 61 * packet_id]]
+    rig.process(waited, absent_since=-1.0, lost=Lost.QOS_0)
+    rig.process([queued({"power": 500}, TOPIC)])
+    assert rig.wait(away + 200).states() == ["running"]
+
+
+@pytest.mark.parametrize("is_set", [True, False])
+def test_a_backlog_waits_a_while_for_a_clock_that_is_not_set_yet(is_set):
+    rig, waited = idle_washer().restart(), [queued(each, TOPIC) for each in wash(40)]
+    rig.process(waited, absent_since=-1.0, clock_is_unsure=True)
+    rig.time += 80
+    rig.process([], timers=True, clock_is_unsure=True)
+    assert (rig.times()[-1], rig.engine.next_due) == (60, START + 141)
+    if is_set:
+        assert set_clock(rig, HOUR).wait(2 * HOUR).states() == ["idle", "running", "idle"]
+    else:
+        rig.time += 11
+        rig.process([], timers=True, clock_is_unsure=True)
+        assert rig.times()[-1] == 150
 
 
 @pytest.mark.parametrize("most", [250_000, 30])
@@ -120,6 +154,28 @@ def test_an_old_retained_reading_never_overrules_a_live_one(first):
     rig = washer().send(old.payload, topic=TOPIC, **first).send({"power": 0}, topic=TOPIC, at=20)
     rig.send(old.payload, topic=TOPIC, retain=True, at=100).wait(200).back(210, old).wait(300)
     assert rig.states() == ["running", "idle"]
+
+
+def test_nor_does_one_that_was_retained_while_we_listened():
+    old, rig = queued({"power": 212}, TOPIC, retain=True), idle_washer()
+    rig.process([queued(old.payload.decode(), TOPIC)], has_session=True)
+    rig.send({"power": 0}, topic=TOPIC, at=100, packet_id=1).wait(200).checkpoint()
+    assert rig.back(210, old).wait(300).states() == ["idle", "running", "idle"]
+    rig.send({"power": 7}, topic=TOPIC, retain=True)
+    assert rig.wait(400).states() == ["idle", "running", "idle"]
+
+
+def test_a_change_that_was_retained_while_we_were_away_has_an_approximate_time():
+    rig = idle_washer(0).back(500, Incoming(TOPIC, b'{"power": 400}', retain=True)).wait(510)
+    assert [(s["state"], "approximate" in s) for s in rig.got("state")][1:] == [("running", True)]
+
+
+@pytest.mark.parametrize(("tick", "hold"), [(TICK, 'hold = "1m"'), ("", "")])
+def test_a_cache_that_is_published_again_is_no_sign_of_life(tick, hold):
+    rig, cached = Rig(decoder=tick, input=TIMED + hold), {"v": "a", "t": START}
+    assert rig.send(cached).send(cached, at=DAY).wait(DAY + 60).availability() == [
+        *["online", "offline"]
+    ]
 
 
 def test_a_device_that_retains_all_it_says_may_come_back_to_an_earlier_value():

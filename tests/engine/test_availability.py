@@ -3,8 +3,9 @@
 import pytest
 
 from streamhmm import InputError
+from streamhmm.protocol.messages import Incoming
 from tests.support.engines import START, M, Rig, config_text, queued
-from tests.support.washer import TOPIC, washer
+from tests.support.washer import CONFIG, MODEL, TOPIC, washer
 
 TICK = 'tick = "10s"\n'
 UP = 'hold = "forever"\navailability_topic = "s/{stream}/up"\n'
@@ -200,3 +201,35 @@ def test_a_device_s_topic_speaks_for_all_the_streams_that_its_payloads_name():
         ["online", "offline"],
         ["online"],
     )
+
+
+@pytest.mark.parametrize("topic", [f"{TOPIC}/availability", "zigbee2mqtt/bridge/state"])
+def test_a_retained_will_does_not_overrule_a_return_that_was_not_retained(topic):
+    rig = washer()
+    rig.process([will := Incoming(topic, b"offline", retain=True)], has_session=True)
+    rig.send("online", topic=topic, at=5).send({"power": 0}, topic=TOPIC, packet_id=1).wait(20)
+    rig.process([will])
+    assert rig.wait(40).availability()[-1] == "online"
+    assert rig.back(50, will).wait(60).availability()[-1] == "offline", "it may be a new one"
+    assert rig.send({"power": 500}, topic=TOPIC).wait(80).states() == ["idle", "running"]
+
+
+def test_a_gateway_s_offline_counts_beside_a_device_s_own_words():
+    rig = Rig(f'{CONFIG}offline_words = ["dead"]', MODEL).send({"power": 500}, topic=TOPIC)
+    rig.send("offline", topic="zigbee2mqtt/bridge/state", at=50)
+    assert rig.availability() == ["online", "offline"]
+
+
+def test_a_reading_that_came_just_before_online_keeps_its_qos():
+    rig, topic = washer(), f"{TOPIC}/availability"
+    rig.send("offline", topic=topic).send({"power": 0}, topic=TOPIC, packet_id=1)
+    assert (
+        rig.send("online", topic=topic).wait(100).back(105).wait(7200).availability()[-1]
+        == "online"
+    )
+
+
+def test_an_old_retained_reading_does_not_make_a_sensor_seem_slow():
+    rig = Rig(input='field = "v"\ntime_field = "t"')
+    rig.send({"v": "a", "t": START - 30 * 86_400}, retain=True).send({"v": "a", "t": START})
+    assert rig.wait(700).availability()[-2:] == ["online", "offline"]

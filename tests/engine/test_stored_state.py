@@ -74,6 +74,16 @@ def test_a_held_value_that_its_input_no_longer_takes_is_dropped():
     assert next_step(rig.reload(*parts({"x": "switch"})).restart()) == {"x": None}
 
 
+def test_so_is_one_outside_a_new_valid_range_or_a_shorter_hold():
+    config, model = parts({"x": "number"})
+    for changed in (
+        config.replace(" }", ", valid_range = [0, 9] }"),
+        config.replace("forever", "5s"),
+    ):
+        rig = Rig(config, model).send({"v": 2e8}, topic="x/1", at=1)
+        assert next_step(rig.reload(changed, model)) == {"x": None}
+
+
 @pytest.mark.parametrize(("tick", "times"), [("5s", [15, 20, 25, 30, 35, 40]), ("20s", [20, 40])])
 def test_held_values_stay_when_the_tick_changes(tick, times):
     rig = Rig(*parts({"x": "switch"})).send({"v": "ON"}, topic="x/1", retain=True, at=1).wait(12)

@@ -73,9 +73,10 @@ async def test_certificates_are_verified(protocol, websockets, tmp_path):
             (ours, "check cert_file"),
             ({**ours, **foreign}, "check cert_file"),
         ]:
-            error = await failure(
-                BrokerConfig(**{"url": broker.url, **settings}, protocol=protocol)
-            )
+            config = BrokerConfig(**{"url": broker.url, **settings}, protocol=protocol)
+            for _ in range(5):  # A broker's hang-up can overtake its alert, and we then try again.
+                if (error := await failure(config)).refused:
+                    break
             assert cause in str(error) and error.refused
 
 

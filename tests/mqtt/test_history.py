@@ -7,6 +7,7 @@ from zlib import crc32
 import msgspec
 import pytest
 
+from streamhmm.migrations import format_1
 from streamhmm.mqtt import Redeliveries
 from streamhmm.protocol.messages import Incoming
 
@@ -144,7 +145,7 @@ def test_a_gap_after_repeats_is_counted_in_any_lap(gap):
 def test_the_first_format_is_read_whole():
     checksum = crc32(b"0", crc32(b"s", 1))
     dumped = struct.pack("<HHHQ?Q3I", 70, 3, 32767, 69, False, 12, *[checksum] * 3)
-    redeliveries = Redeliveries.load(dumped)
+    redeliveries = Redeliveries.load(format_1.packet_ids(dumped))
     redeliveries.connected(session_present=True)
     assert len(redeliveries.sift(sent([0] * 4, first=68, resent=True))) == 1
     assert redeliveries.dropped == 12

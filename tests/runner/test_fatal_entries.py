@@ -2,10 +2,12 @@
 
 import ctypes
 import faulthandler
+import json
 
 import pytest
 from structlog.testing import capture_logs
 
+from streamhmm import Model
 from streamhmm.engine.engine import Engine
 from streamhmm.ingest.present import Turn
 from streamhmm.protocol.messages import Incoming
@@ -44,3 +46,33 @@ async def test_it_costs_that_batch_once(tmp_path, monkeypatch, fault):
     async with opened(tmp_path, CONFIG, M) as (runner, _):
         sent += await take(runner, START, Incoming("s/1", b"b"))
     assert [round(e["probabilities"]["s0"], 6) for e in payloads(sent, "estimate")] == ABB[1:]
+
+
+@pytest.mark.parametrize(
+    ("decoder", "input", "turn"),
+    [
+        ("", "", {"absent_since": START}),
+        ("", 'inputs.x.time_field = "t"', {}),
+        ('tick = "1s"', 'inputs.x.hold = "forever"', {}),
+    ],
+)
+async def test_nor_can_a_reading_that_waits_for_its_step(
+    tmp_path, monkeypatch, decoder, input, turn
+):
+    def evidence(model, values, evidence=Model.evidence):
+        if (values == 1).any():
+            segfault()
+        return evidence(model, values)
+
+    def reading(symbol, after):
+        return Incoming("s/1", json.dumps({"v": symbol, "t": START + after}).encode())
+
+    monkeypatch.setattr(Model, "evidence", evidence)
+    config = f'{CONFIG}\ninputs.x.field = "v"\n{decoder}\n{input}'
+    async with opened(tmp_path, config, M) as (runner, _):
+        await runner.commit(entry := Entry([Turn(START + 0.5, [reading("b", 0.5)], **turn)]))
+        runner.apply(entry)
+        await runner.commit(Entry([Turn(START + 30)]))  # and there it died
+    async with opened(tmp_path, config, M) as (runner, _):
+        sent = await take(runner, START + 40, reading("a", 40)) + await take(runner, START + 60)
+    assert payloads(sent, "state")[-1]["state"] == "s0"

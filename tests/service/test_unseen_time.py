@@ -67,7 +67,7 @@ def test_a_wash_during_an_hour_s_downtime(tmp_path, broker, protocol):
         tmp_path, broker.url, WASHER.replace('"5s"', '"1s"'), MODEL, **settings
     ) as daemon:
         client.publish(TOPIC, '{"power": 0}')
-        wait_for(client, "state", 1)
+        wait_for(client, "estimate", 6)  # which this model needs to be sure of idle
         daemon.stop()
         for reading in wash(40):
             client.publish(TOPIC, json.dumps(reading | {"power": reading["power"] or 12}))
@@ -75,6 +75,7 @@ def test_a_wash_during_an_hour_s_downtime(tmp_path, broker, protocol):
         clock.set(3600)
         daemon.start()
         states = wait_for(client, "state", 3)
+        wait_for(client, "estimate", len(payloads(client.messages, "estimate")) + 3)
         (path,) = whole_path(client).values()
     assert [(s["state"], "approximate" in s) for s in states] == [
         ("idle", False),
@@ -82,6 +83,7 @@ def test_a_wash_during_an_hour_s_downtime(tmp_path, broker, protocol):
         ("idle", True),
     ]
     assert 2400 <= path.count("running") <= 3600
+    assert path[0] == path[-1] == "idle"
     assert len(payloads(client.messages, "estimate")) < 100
 
 
@@ -148,6 +150,18 @@ def test_an_event_while_the_link_stalls(tmp_path, broker):
         wait_for(client, "state", 3)
         (path,) = whole_path(client).values()
     assert path.count("s1") == stop - start
+
+
+def test_a_stall_is_noticed_with_no_tick_due(tmp_path, broker):
+    client = broker.client("streamhmm/#")
+    with Proxy(broker.port) as proxy, forks.Daemon(tmp_path, proxy.url):
+        with proxy.stalled():
+            for _ in range(10):
+                client.publish("s/1", "a")
+                time.sleep(0.4)
+        estimates = wait_for(client, "estimate", 10)
+    assert all(each.get("approximate") for each in estimates)
+    assert len({each["time"] for each in estimates}) == 10
 
 
 def test_an_old_retained_reading_after_a_reload_and_a_reconnection(tmp_path, broker):

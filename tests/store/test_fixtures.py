@@ -13,7 +13,11 @@ from msgspec import msgpack
 
 from streamhmm.cluster.journal import stream_subject
 from streamhmm.engine.engine import Engine
+from streamhmm.engine.stream_table import Record, SavedStream
 from streamhmm.ingest.present import Turn
+from streamhmm.ingest.repeats import PERHAPS
+from streamhmm.migrations import format_1
+from streamhmm.runner.journal import Entry
 from streamhmm.store.database import FILE_NAME, FORMAT_VERSION
 from tests.fixtures import home
 from tests.fixtures.make_store import (
@@ -153,3 +157,31 @@ async def test_a_format_1_store_whose_held_values_were_swapped_starts_again(tmp_
         assert [held[name].value for name in ("power", "motion", "door")] == [2e8, None, None]
         sent = await take(runner, home.START + 70)
     assert payloads(sent, "estimate", "attic", "room")
+
+
+def format_1_parts(folder):
+    with closing(sqlite3.connect(killed(1, folder) / FILE_NAME)) as db:
+        (checkpoint,) = db.execute("SELECT data FROM notes WHERE name = 'checkpoint'").fetchone()
+        query = "SELECT status, data FROM streams WHERE decoder = 'room' AND name = 'attic'"
+        return checkpoint, Record("room", "attic", *db.execute(query).fetchone())
+
+
+@pytest.mark.parametrize(("topic", "gone"), [("up/{stream}", ["up/{stream}"]), ("gateway", [])])
+def test_a_stream_keeps_only_its_own_offline_from_format_1(tmp_path, topic, gone):
+    checkpoint, record = format_1_parts(tmp_path)
+    stored = msgpack.decode(checkpoint)
+    inputs = stored["engine"]["setup"]["decoders"]["room"]["config"]["inputs"]
+    inputs["door"]["availability_topic"] = topic
+    upgraded = format_1.Upgrade(msgpack.encode(stored)).record(record)
+    feed = msgpack.decode(upgraded.data, type=SavedStream).input.feed
+    assert feed.gone == gone
+    assert {how for *_, how in feed.seen.values()} == {PERHAPS}
+
+
+def test_results_that_format_1_s_release_may_not_have_given_are_sent(tmp_path):
+    upgrade, confirmed = format_1.Upgrade(format_1_parts(tmp_path)[0]), []
+    for number, word in enumerate([b"online", b"online", b"offline", b"online"], 11):
+        stored = msgpack.encode([home.START, [["up/hall", word]], True, False, None, number])
+        entry = msgpack.decode(upgrade.store_entry(number, stored, 10), type=Entry)
+        confirmed.append(entry.unconfirmed_from[0])
+    assert confirmed == [1, 2, 3, 3]

@@ -118,6 +118,7 @@ class Home(Observer):
             (chance.uniform(0, END), None, chance.choice(["step", "reload"])) for _ in range(4)
         ]
         rig.engine.results.observers = [self]
+        rig.process([], has_session=True)
         for time, plug, event in sorted([*events, (END, None, "")], key=lambda each: each[0]):
             is_away = during(self.absences, time) and event != "leave"
             if not (is_away or event == "return"):
