@@ -1,9 +1,9 @@
 """Messages that waited at the broker while we were away: when did each arrive?
 
 They are kept until the last has come, and each stream's are then spread in order over the gap.
-How long each value lasted is unknown, and a dip that is held too long becomes a pause. So each
-counts only for the shortest spacing that so many random times would have, which for n of them is
-the gap over (n + 1) squared.
+How long each value lasted is unknown, and a dip that is held too long becomes a pause. So each of
+many counts only for the shortest spacing that so many random times would have, which for n of them
+is the gap over (n + 1) squared. A few are changes that lasted, and each holds until the next.
 """
 
 import math
@@ -14,6 +14,7 @@ from streamhmm.ingest.present import Gap
 from streamhmm.protocol.messages import Incoming
 
 _MOST_MESSAGES, _MOST_BYTES = 250_000, 32 << 20
+_FEW = 10
 
 StreamOf = Callable[[str], Hashable | None]  # the stream that a topic is for
 
@@ -37,7 +38,8 @@ def spread(gap: Gap, end: float, stream_of: StreamOf) -> None:
         spacing = (end - gap.start) / parts[stream]
         time = gap.start if stream is None else end - left[stream] * spacing
         left[stream] -= 1
-        gap.dated.append((time, spacing / parts[stream], message))
+        lasts = spacing / parts[stream] if parts[stream] > _FEW else math.inf
+        gap.dated.append((time, lasts, message))
     gap.start, gap.size = end, 0
     gap.undated = [message for message in gap.undated if message.retain]
     if gap.is_over or len(gap.undated) > _MOST_MESSAGES // 2:

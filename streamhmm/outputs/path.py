@@ -13,6 +13,7 @@ from streamhmm.outputs.base import ByRow, DecodedBatch, Output, Stream
 from streamhmm.protocol.messages import Outgoing
 from streamhmm.protocol.results import Path, Segment, segments
 
+_APPROXIMATE = Mark.GUESSED | Mark.UNSEEN | Mark.DOUBTED
 _MOST_SEGMENTS = 256  # in a message, which keeps it within what brokers take
 _WINDOW_BYTES, _LEAST_WINDOW = 128 << 20, 16  # of all streams' undecided steps
 
@@ -43,9 +44,7 @@ class PathOutput(Output[Undecided]):
                 full[stream.name] = stream
         self.results.window_bytes += self._step_bytes * len(batch.streams)
 
-        marked = [
-            row for row, marks in batch.steps.marks.items() if marks & (Mark.GUESSED | Mark.UNSEEN)
-        ]
+        marked = [row for row, marks in batch.steps.marks.items() if marks & _APPROXIMATE]
         marked.reverse()
         for _, row, piece, rest in batch.filtered.settled:
             self._mark(batch, marked, row)

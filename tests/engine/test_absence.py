@@ -47,10 +47,10 @@ def test_no_downtime_stretches_a_wash_s_dips_into_pauses(away, heartbeats):
     assert sum(a != b for a, b in pairwise(path)) == 2
 
 
-def test_a_few_changes_that_waited_each_count_for_a_good_while():
+def test_a_few_changes_that_waited_each_hold_until_the_next():
     rig = idle_washer().back(60 + HOUR, *(queued({"power": w}, TOPIC) for w in (400, 0)))
     assert rig.states() == ["idle", "running", "idle"]
-    assert rig.end().path()[1].count("running") * 5 >= HOUR / 9
+    assert rig.end().path()[1].count("running") * 5 == HOUR / 3
 
 
 @pytest.mark.parametrize("away", [40, 500, 8 * HOUR])
