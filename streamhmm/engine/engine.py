@@ -98,6 +98,8 @@ class Engine:
                 for stream in runtime.streams.everyone():
                     self.results.messages += old.discovery.remove(name, stream.name)
 
+        if old.routes.subscriptions() != setup.routes.subscriptions():
+            self.present.heard_all_since = math.inf
         self.setup, self._errors.topic = setup, setup.topics.errors
         for name, decoder in setup.decoders.items():
             before = self.runtimes.get(name)

@@ -1,7 +1,7 @@
 """Whether a stream is online: it has had evidence lately, and not all its inputs are gone."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from streamhmm.errors import InputError, quoted
 from streamhmm.formats import ABSENT
@@ -48,24 +48,27 @@ class Availability:
 
     def note(
         self, gone: list[str], back: list[str], topic: str, is_online: bool, message: Incoming
-    ) -> Iterator[bool]:
-        """Keep what a topic says, and yield each change.
+    ) -> bool:
+        """Keep what a topic says, and return whether that is news.
 
-        Some devices retain their will and not their return. So a retained `offline` may be one
-        that was taken back. It then ends holds at most, and does not keep readings out.
+        Some devices retain their will and not their return, so a retained `offline` may be one that
+        was taken back. If we cannot tell, the topic is in both lists until a live reading comes.
         """
-        if message.retain and topic in back and topic not in gone and not is_online:
-            if not self._present.has_heard(message):
-                gone.append(topic)
-                yield False
-                gone.remove(topic)
-            return
-        if topic in back and (message.retain or not is_online):
+        if topic in back and message.retain == is_online:
             back.remove(topic)
-        if is_online == (topic in gone):
-            (gone.remove if is_online else gone.append)(topic)
-            back += [topic] * (is_online and not message.retain)
-            yield is_online
+        if is_online != (topic in gone) or (
+            topic in back and not is_online and self._present.has_heard(message)
+        ):
+            return False
+        (gone.remove if is_online else gone.append)(topic)
+        if is_online and not message.retain and topic not in back:
+            back.append(topic)
+        return True
+
+    def note_live_reading(self, feed: Feed) -> None:
+        for gone, back in ((feed.gone, feed.back), (self.gateways_gone, self.gateways_back)):
+            if gone and back:
+                gone[:] = [topic for topic in gone if topic not in back]
 
     def stale_after(self, feed: Feed) -> float:
         settings = self._plan.settings

@@ -14,7 +14,7 @@ from streamhmm.ingest.present import Gap
 from streamhmm.protocol.messages import Incoming
 
 _MOST_MESSAGES, _MOST_BYTES = 250_000, 32 << 20
-_FEW = 10
+_MANY = 10
 
 StreamOf = Callable[[str], Hashable | None]  # the stream that a topic is for
 
@@ -30,16 +30,17 @@ def keep(gap: Gap, messages: list[Incoming], stream_of: StreamOf) -> None:
 def spread(gap: Gap, end: float, stream_of: StreamOf) -> None:
     """A retained message is the broker's newest, wherever in the backlog it was sent to us."""
     queued = [message for message in gap.undated if not message.retain]
-    streams = {topic: stream_of(topic) for topic in dict.fromkeys(m.topic for m in queued)}
-    left = Counter(streams[message.topic] for message in queued)
-    parts = {stream: count + 1 for stream, count in left.items()}
+    on_topic, length = Counter(message.topic for message in queued), end - gap.start
+    streams = {topic: stream_of(topic) for topic in on_topic}
+    counts = Counter(streams[message.topic] for message in queued)
+    taken: Counter[Hashable] = Counter()
     for message in queued:
-        stream = streams[message.topic]
-        spacing = (end - gap.start) / parts[stream]
-        time = gap.start if stream is None else end - left[stream] * spacing
-        left[stream] -= 1
-        lasts = spacing / parts[stream] if parts[stream] > _FEW else math.inf
-        gap.dated.append((time, lasts, message))
+        stream, count = streams[message.topic], on_topic[message.topic]
+        taken[stream] += 1
+        # The last of many comes at the end, so that its hold is still there when we are back.
+        share = taken[stream] / (counts[stream] + (counts[stream] < _MANY))
+        time = gap.start if stream is None else gap.start + share * length
+        gap.dated.append((time, length / (count + 1) ** 2 if count >= _MANY else math.inf, message))
     gap.start, gap.size = end, 0
     gap.undated = [message for message in gap.undated if message.retain]
     if gap.is_over or len(gap.undated) > _MOST_MESSAGES // 2:

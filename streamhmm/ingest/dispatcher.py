@@ -48,6 +48,8 @@ class Dispatcher:
         return (
             present.clock_is_unsure
             and gap is not None
+            and gap.awaits_clock
+            and len(gap.live) < _BACKLOG_AT_ONCE
             and present.now < gap.end + _CLOCK_WAIT
             and sum([not message.retain for message in gap.undated]) >= _WORTH_THE_WAIT
         )
@@ -65,6 +67,8 @@ class Dispatcher:
             if turn.lost and abs(turn.now - present.doubted_at) >= _DOUBT_EVERY:
                 self._doubt(turn.lost, turn.now)
             self._deliver(turn.now, None, turn.messages)
+        if turn.has_session and present.gap is None:
+            present.heard_all_since = min(present.heard_all_since, turn.now)
         may_tick = turn.timers and present.gap is None and present.ticks_wait_until <= turn.now
         for stepper in steppers:
             if turn.is_last:
@@ -80,13 +84,16 @@ class Dispatcher:
         if turn.now < present.now + by - CLOCK_WAS_SET_BACK:
             by = turn.now - present.now
         if by > 0 and present.gap is not None and self._awaits_clock:  # so this time has passed
-            present.gap.end, present.now = turn.now, present.now + by
+            present.gap.end, present.now = present.gap.end + by, present.now + by
+            present.gap.live = [(time + by, each) for time, each in present.gap.live]
             present.unheard += by
         elif by:
             self._set_clock(by)
         if turn.absent_since is not None:
             since = min(turn.now, max(present.now, turn.absent_since))
-            present.gap = present.gap or Gap(since, turn.now)
+            present.gap = present.gap or Gap(
+                since, turn.now, awaits_clock=not present.clock_is_unsure
+            )
             present.unheard += turn.now - since
             if present.gap.is_over:  # away again, before the last backlog was taken
                 present.gap.start, present.gap.is_over = since, False
@@ -95,17 +102,17 @@ class Dispatcher:
             present.ticks_wait_at_most = turn.now + _OLD_READINGS_AT_MOST
             present.ticks_wait_until = turn.now + 1
         present.now, present.clock_is_unsure = turn.now, turn.clock_is_unsure
-        present.has_session |= turn.has_session
 
     def _set_clock(self, by: float) -> None:
         """No time has passed, so all that we know by our clock moves with it."""
         present = self.present
         present.now, present.unheard = present.now + by, present.unheard + by
         present.ticks_wait_until = present.ticks_wait_at_most = 0.0
-        present.made_up = None
+        present.made_up, present.heard_all_since = None, present.heard_all_since + by
         if gap := present.gap:
             gap.start, gap.end = gap.start + by, gap.end + by
             gap.dated = [(time + by, lasts, each) for time, lasts, each in gap.dated]
+            gap.live = [(time + by, each) for time, each in gap.live]
         for stepper in self.steppers.values():
             stepper.set_clock(by)
 
@@ -114,14 +121,18 @@ class Dispatcher:
         gap.lost = max(gap.lost, turn.lost)
         start = self.present.made_up[0] if self.present.made_up else gap.start
         self.present.made_up = start, gap.end
-        if turn.absent_since is not None or self._awaits_clock:
-            backlog.keep(gap, turn.messages, self._stream_of)
+        if turn.absent_since is not None:
+            backlog.keep(gap, [*(each for _, each in gap.live), *turn.messages], self._stream_of)
+            gap.live = []
         else:
+            gap.live += [(turn.now, message) for message in turn.messages]
+        if turn.absent_since is None and not self._awaits_clock:
             if not gap.is_over:
                 gap.is_over = True
                 self._doubt(gap.lost, gap.start)
                 backlog.spread(gap, gap.end, self._stream_of)
-            gap.dated += [(turn.now, None, message) for message in turn.messages]
+            gap.dated += [(time, None, message) for time, message in gap.live]
+            gap.live = []
 
         # More than comes in, so that it ends.
         most, taken = _BACKLOG_AT_ONCE + len(turn.messages), 0
@@ -135,6 +146,8 @@ class Dispatcher:
             if gap.lost == Lost.ANYTHING:  # so the backlog's last readings may not be the last
                 self._doubt(gap.lost, gap.end, only_guessed=True)
             self.present.gap = None
+            if self.present.heard_all_since < math.inf:
+                self.present.heard_all_since = self.present.now
 
     def _doubt(self, lost: Lost, since: float, only_guessed: bool = False) -> None:
         self.present.doubted_at = self.present.now

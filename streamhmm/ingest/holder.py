@@ -41,7 +41,9 @@ class Holder:
             self._sink.report(message.topic, "late", "newer readings came first, so it is left out")
             return
         feed.ended, clock = False, self._timeline.clock_of(feed)
-        lasts = self._present.guess_lasts if time is None else math.inf
+        # Where devices share a topic, its many messages may be few of each.
+        is_spread = time is None and not self._plan.sources[0].stream_fields
+        lasts = self._present.guess_lasts if is_spread else math.inf
         for column, value in enumerate(values):
             if value is not None:
                 held = clock.held[column]

@@ -47,6 +47,8 @@ class Gap(msgspec.Struct):
     # When each arrived and, if that is a guess, for how long its value counts within the gap.
     dated: list[tuple[float, float | None, Incoming]] = []
     is_over: bool = False
+    awaits_clock: bool = False  # it began with a start, at which our clock was not set yet
+    live: list[tuple[float, Incoming]] = []  # what has come since, while the backlog waits for that
 
 
 class Present(msgspec.Struct, omit_defaults=True):
@@ -61,7 +63,7 @@ class Present(msgspec.Struct, omit_defaults=True):
     ticks_wait_at_most: float = 0.0
     gateways_gone: dict[str, list[str]] = {}  # by decoder, the availability topics that say so
     gateways_back: dict[str, list[str]] = {}  # and those that have taken that back, live
-    has_session: bool = False
+    heard_all_since: float = math.inf  # under today's subscriptions, and but for an open gap
 
     # Of the turn and the message at hand.
     clock_is_unsure: bool = False
@@ -77,5 +79,9 @@ class Present(msgspec.Struct, omit_defaults=True):
     def has_heard(self, retained: Incoming) -> bool:
         """Whether this message reached us when it was published, or else waited for us."""
         if self.gap is not None:
-            return self.has_session and retained.packet_id > 0 and self.gap.lost < Lost.ANYTHING
-        return self.has_session and self.now > self.doubted_at + _RETAINED_MAY_TRAIL
+            return (
+                self.heard_all_since < math.inf
+                and retained.packet_id > 0
+                and self.gap.lost < Lost.ANYTHING
+            )
+        return self.now > self.heard_all_since + _RETAINED_MAY_TRAIL

@@ -72,6 +72,7 @@ class Stepper:
         self.availability.hear(feed)
         if feed.ended or not feed.is_online:
             feed.ended = False
+            self.availability.note_live_reading(feed)
             self.availability.review(feed)
             self.schedule(feed)
         self.batch.add_run(feed, present.arrival, values)
@@ -110,6 +111,8 @@ class Stepper:
         news = note_message(feed.seen, message, missed, is_heard)
         # The same words with the same time are a gateway's cache, and no sign of life.
         is_cache = news == "again" and time is not None and feed.is_online is False
+        if not (message.retain or is_cache) and (feed.back or self.availability.gateways_back):
+            self.availability.note_live_reading(feed)
         return "older" if is_cache else news
 
     def _cleared(self, reader: PayloadReader, level: str | None) -> list[Reading]:
@@ -166,17 +169,17 @@ class Stepper:
             return
         if level is None:
             gone, back = self.availability.gateways_gone, self.availability.gateways_back
-            for word in self.availability.note(gone, back, route.pattern, is_online, message):
+            if self.availability.note(gone, back, route.pattern, is_online, message):
                 for name in sorted(feed.name for feed in self.feeds.everyone()):
-                    self._follow(self.feeds.change(name), inputs, word, message)
+                    self._follow(self.feeds.change(name), inputs, is_online, message)
             return
         names = [level] if not is_online or self.feeds.find(level) else []
         if (source := self.plan.sources[0]).stream_fields and source.pattern.level is not None:
             names = sorted(f.name for f in self.feeds.everyone() if f.name.startswith(f"{level}-"))
         for feed in map(self.feeds.change, names):
             feed.gone, feed.back = gone, back = feed.gone or [], feed.back or []
-            for word in self.availability.note(gone, back, route.pattern, is_online, message):
-                self._follow(feed, inputs, word, message)
+            if self.availability.note(gone, back, route.pattern, is_online, message):
+                self._follow(feed, inputs, is_online, message)
 
     def _follow(self, feed: Feed, inputs: list[str], is_online: bool, message: Incoming) -> None:
         if self._holder and feed.clock and is_online:

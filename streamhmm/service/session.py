@@ -60,7 +60,8 @@ class Session:
         self._runner.detach()
         if self._absence is None and self._listened_until < math.inf:
             until = self._listened_until + (by := self._clock.take_step())
-            await self._note(Entry([Turn(until, timers=False, clock_set_by=by)]))
+            turn = Turn(until, timers=False, clock_set_by=by, clock_is_unsure=self._clock.is_unsure)
+            await self._note(Entry([turn]))
 
     async def _note(self, entry: Entry) -> None:
         await self._runner.commit(entry)

@@ -9,7 +9,7 @@ from streamhmm.ingest.present import Lost
 from streamhmm.protocol.messages import Incoming
 from streamhmm.times import parse_time
 from tests.support.engines import ABB, GAUSSIANS, START, M, Rig, queued
-from tests.support.washer import TOPIC, wash, washer
+from tests.support.washer import CONFIG, MODEL, TOPIC, wash, washer
 
 TICK = 'tick = "10s"\n'
 TIMED = 'field = "v"\ntime_field = "t"\n'
@@ -45,6 +45,45 @@ def test_no_downtime_stretches_a_wash_s_dips_into_pauses(away, heartbeats):
     assert rig.wait(away + HOUR).states() == ["idle", "running", "idle"]
     (path,) = rig.end().path().values()
     assert sum(a != b for a, b in pairwise(path)) == 2
+
+
+def test_the_last_of_many_readings_is_still_held_when_we_are_back():
+    rig = Rig(CONFIG.replace('"forever"', '"5m"'), MODEL).send({"power": 0}, topic=TOPIC).wait(60)
+    rig.back(DAY, *(queued(each, TOPIC) for each in wash(40))).wait(DAY + HOUR)
+    assert rig.states() == ["idle", "running", "idle"]
+
+
+def test_other_devices_on_a_topic_do_not_shorten_one_s_changes():
+    fields = 'field = "v"\nstream_field = "id"\nhold = "forever"'
+    rig = Rig(model=GAUSSIANS, decoder=f"{TICK}state_steps = 4", input=fields, topic="s")
+    waited = [queued({"v": v, "id": id}, "s") for v in (10, 0) for id in range(6)]
+    rig.send({"v": 0, "id": 1}, topic="s", packet_id=1).wait(60).back(HOUR, *waited)
+    assert rig.states() == ["s0", "s1", "s0"]
+
+
+def test_live_readings_keep_their_times_while_a_backlog_waits_for_the_clock():
+    rig = Rig().send("a").restart()
+    rig.process([queued("a")] * 20, absent_since=-1.0, clock_is_unsure=True)
+    rig.time = 30
+    rig.process([queued("b")], clock_is_unsure=True)
+    assert set_clock(rig, 2000).times() == [*range(0, 2001, 100), 2030]
+
+
+def test_only_a_start_s_backlog_waits_for_the_clock():
+    rig = Rig()
+    rig.process([queued("a")], clock_is_unsure=True)
+    rig.time = 20
+    rig.process([queued("a")] * 20, absent_since=0.0, clock_is_unsure=True)
+    rig.process([], clock_is_unsure=True)
+    assert rig.times() == list(range(21))
+
+
+def test_a_retained_reading_is_new_on_a_topic_that_we_had_left():
+    rig = Rig()
+    rig.process([queued("a")], has_session=True)
+    rig.reload(topic="t/{stream}").wait(100).reload()
+    rig.process([queued("b", retain=True)], has_session=True)
+    assert rig.beliefs() == ABB[:2]
 
 
 def test_a_few_changes_that_waited_each_hold_until_the_next():

@@ -210,7 +210,9 @@ def test_a_retained_will_does_not_overrule_a_return_that_was_not_retained(topic)
     rig.send("online", topic=topic, at=5).send({"power": 0}, topic=TOPIC, packet_id=1).wait(20)
     rig.process([will])
     assert rig.wait(40).availability()[-1] == "online"
-    assert rig.back(50, will).wait(60).availability()[-1] == "offline", "it may be a new one"
+    last_word = Incoming(TOPIC, b'{"power": 0}', retain=True)
+    rig.back(50, will, last_word).wait(60)
+    assert rig.availability()[-1] == "offline", "it may be a new one"
     assert rig.send({"power": 500}, topic=TOPIC).wait(80).states() == ["idle", "running"]
 
 
