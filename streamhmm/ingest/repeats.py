@@ -15,7 +15,7 @@ _TOPICS_REMEMBERED = 64
 Seen = dict[str, tuple[int, int, int]]
 PERHAPS, _SHOWN, _RETAINS_ALL = range(3)
 
-News = Literal["new", "first", "again", "same", "older"]
+News = Literal["new", "first", "same", "older"]
 _Note = TypeVar("_Note")
 
 
@@ -42,13 +42,19 @@ def note_message(
     newest, kept, how = known
     if not retained:
         seen[topic] = checksum, kept, how
-        return "again" if checksum == newest else "new"
+        return "new"
     if checksum == newest:
         seen[topic] = checksum, checksum, max(how, _SHOWN if checksum == kept else _RETAINS_ALL)
         return "same"
     is_older = is_heard or (checksum == kept and (how == _SHOWN or (how == PERHAPS and not missed)))
     seen[topic] = newest if is_older else checksum, checksum, max(how, _SHOWN)
     return "older" if is_older else "new"
+
+
+def is_said_again(seen: Seen, message: Incoming) -> bool:
+    """Whether it is a live message like the one before on its topic."""
+    known = seen.get(message.topic)
+    return known is not None and not message.retain and known[0] == crc32(message.payload)
 
 
 class IdCounter(msgspec.Struct, omit_defaults=True, gc=False):

@@ -13,7 +13,7 @@ from streamhmm.ingest.holds import Held
 from streamhmm.ingest.plan import Plan
 from streamhmm.ingest.present import Lost, Present
 from streamhmm.ingest.readings import PayloadReader, Reading
-from streamhmm.ingest.repeats import IdCounter, News, note_message, remember
+from streamhmm.ingest.repeats import IdCounter, News, is_said_again, note_message, remember
 from streamhmm.ingest.routes import Route, Source
 from streamhmm.ingest.steps import Batch, Mark, Sink
 from streamhmm.ingest.ticker import Ticker
@@ -106,14 +106,14 @@ class Stepper:
         self.batch.end_run()
 
     def _news(self, feed: Feed, message: Incoming, time: float | None) -> News:
+        # The same words with the same time are a gateway's cache, and no sign of life.
+        if time is not None and feed.is_online is False and is_said_again(feed.seen, message):
+            return "older"
+        if not message.retain and (feed.back or self.availability.gateways_back):
+            self.availability.note_live_reading(feed)
         missed = self._holder is not None and self._present.gap is not None
         is_heard = message.retain and self._present.has_heard(message)
-        news = note_message(feed.seen, message, missed, is_heard)
-        # The same words with the same time are a gateway's cache, and no sign of life.
-        is_cache = news == "again" and time is not None and feed.is_online is False
-        if not (message.retain or is_cache) and (feed.back or self.availability.gateways_back):
-            self.availability.note_live_reading(feed)
-        return "older" if is_cache else news
+        return note_message(feed.seen, message, missed, is_heard)
 
     def _cleared(self, reader: PayloadReader, level: str | None) -> list[Reading]:
         """An empty payload is how some gateways take a value back, so it ends the topic's holds."""
