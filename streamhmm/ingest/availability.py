@@ -54,11 +54,12 @@ class Availability:
         Some devices retain their will and not their return, so a retained `offline` may be one that
         was taken back. If we cannot tell, the topic is in both lists until a live reading comes.
         """
-        if topic in back and message.retain == is_online:
+        is_retained_return = is_online and message.retain
+        is_live_will = not is_online and not message.retain
+        if topic in back and (is_retained_return or is_live_will):
             back.remove(topic)
-        if is_online != (topic in gone) or (
-            topic in back and not is_online and self._present.has_heard(message)
-        ):
+        is_old_will = not is_online and topic in back and self._present.has_heard(message)
+        if is_old_will or is_online != (topic in gone):
             return False
         (gone.remove if is_online else gone.append)(topic)
         if is_online and not message.retain and topic not in back:

@@ -14,7 +14,8 @@ _ROUTE_BYTES = 32 << 20  # of topics remembered
 _BACKLOG_AT_ONCE, _BACKLOG_BYTES_AT_ONCE = 4096, 1 << 18
 _DOUBT_EVERY = 60.0  # seconds at most, while the broker goes on dropping messages
 _OLD_READINGS_AT_MOST = 600.0  # seconds for which ticks wait
-_CLOCK_WAIT, _WORTH_THE_WAIT = 90.0, 20  # seconds, and messages
+_CLOCK_WAIT, _CLOCK_POLL = 90.0, 1.0  # seconds
+_WORTH_THE_WAIT = 20  # messages
 
 # A handler, what it needs to know, the stream that the topic names, and whose handler it is.
 _Handling = tuple[Handler, object, str | None, Stepper]
@@ -37,7 +38,7 @@ class Dispatcher:
     def next_due(self) -> float:
         """When a turn is needed with no message. If very much is due, it stays in the past."""
         if self.present.gap is not None:
-            return self.present.now + self._awaits_clock
+            return self.present.now + (_CLOCK_POLL if self._awaits_clock else 0.0)
         due = min([stepper.timers.next for stepper in self.steppers.values()])
         return max(due, self.present.ticks_wait_until)
 

@@ -42,15 +42,15 @@ class Holder:
             return
         feed.ended, clock = False, self._timeline.clock_of(feed)
         # Where devices share a topic, its many messages may be few of each.
-        is_spread = time is None and not self._plan.sources[0].stream_fields
-        lasts = self._present.guess_lasts if is_spread else math.inf
+        is_spread = (
+            self._present.is_guess and time is None and not self._plan.sources[0].stream_fields
+        )
         for column, value in enumerate(values):
             if value is not None:
                 held = clock.held[column]
-                held.is_reliable, held.guess_lasts = (
-                    message.packet_id > 0,
-                    min(lasts, held.guess_lasts),
-                )
+                held.is_reliable = message.packet_id > 0
+                if is_spread:
+                    held.guess_lasts = min(self._present.guess_lasts, held.guess_lasts)
         if feed.gone or self._availability.gateways_gone:
             values, unvouched = self._split(feed, values)
             # What was retained before we knew the device is its last word, and no sign of life.

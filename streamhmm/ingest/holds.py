@@ -30,9 +30,7 @@ class Held(msgspec.Struct, omit_defaults=True, gc=False):
     count: int = 0  # how many
     is_reliable: bool = False  # its readings come at QoS 1, so they wait for us at the broker
     trusted_until: float = math.inf  # where we may have missed a change
-    guess_lasts: float = (
-        math.inf
-    )  # for how long it counts at ticks whose readings have guessed times
+    guess_lasts: float = math.inf  # how long it counts for, in an absence with guessed times
 
     @property
     def lasts_until(self) -> float:

@@ -47,7 +47,7 @@ class Gap(msgspec.Struct):
     # When each arrived and, if that is a guess, for how long its value counts within the gap.
     dated: list[tuple[float, float | None, Incoming]] = []
     is_over: bool = False
-    awaits_clock: bool = False  # it began with a start, at which our clock was not set yet
+    awaits_clock: bool = False  # it may, since no earlier turn went by the clock that is unset
     live: list[tuple[float, Incoming]] = []  # what has come since, while the backlog waits for that
 
 

@@ -15,10 +15,8 @@ LONGEST_SILENCE = 100 * 86_400.0  # a longer gap is a clock that was wrong
 
 # Catching up shares these steps among the streams, within the bounds for one stream.
 _CATCH_UP_STEPS, _LEAST_CATCH_UP, _MOST_CATCH_UP = 200_000, 360, 20_000
-_TURN_STEPS, _TURN_CELLS = (
-    2_000_000,
-    1 << 28,
-)  # of catching up in one turn; cells are steps x states
+# The most catching up in one turn. Cells are steps times hidden states.
+_TURN_STEPS, _TURN_CELLS = 2_000_000, 1 << 28
 _LEAST_SHARE = 2  # ticks
 _LONG_ABSENCE = 100  # ticks, whose estimates would only crowd out the news
 

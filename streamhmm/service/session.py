@@ -86,9 +86,8 @@ class Session:
             await self._runner.take(
                 Entry([Turn(engine.present.now + by, timers=False, clock_set_by=by)])
             )
-        if (
-            self._absence is None and now - before - sleep > _ABSENCE_SECONDS
-        ):  # a stall, a full disk
+        is_overdue = now - before - sleep > _ABSENCE_SECONDS  # after a stall, or a full disk
+        if is_overdue and self._absence is None:
             self._absence = Absence(before, self._service.setup)
         if self._absence is not None:
             batch, due = await self._catch_up(self._absence, now, batch), now
